@@ -1,0 +1,1 @@
+"""Word-emphasis selection (SemEval-2020 Task 10): the mechanisms behind the notebooks."""

@@ -1,0 +1,13 @@
+"""The errors that a user can put right. The command line prints them without a traceback."""
+
+
+class EmphError(Exception):
+    """Bad input or a missing resource; the message says what to do."""
+
+
+class CorpusUnavailableError(EmphError):
+    """The corpus is not on this machine and could not be downloaded."""
+
+
+class BackboneUnavailableError(EmphError):
+    """A pretrained encoder could not be loaded."""

@@ -1,0 +1,64 @@
+"""Match_m, the task's metric, as the organisers' scorer computes it."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Scores = Sequence[float] | NDArray[np.floating]  # one per word of a sentence
+TASK_MS = (1, 2, 3, 4)
+
+
+def ranking(scores: Scores) -> list[int]:
+    """Word positions from the highest score down. Among equal scores the later word comes first."""
+    return sorted(range(len(scores)), key=lambda i: (scores[i], i), reverse=True)
+
+
+def gold_set(gold: Scores, m: int) -> set[int]:
+    """The positions of the m most emphasised words, and of every word tied with the m-th."""
+    threshold = sorted(gold, reverse=True)[m - 1]
+    return {i for i, probability in enumerate(gold) if probability >= threshold}
+
+
+def match_m(gold: Scores, predicted: Scores, m: int) -> float:
+    """The share of the m top-scored words that are in the gold set; NaN for a sentence of m words or fewer."""
+    if m < 1:
+        raise ValueError(f"m must be at least 1, not {m}")
+    if len(gold) != len(predicted):
+        raise ValueError(f"{len(gold)} words but {len(predicted)} scores")
+    if len(gold) <= m:
+        return float("nan")
+    return len(gold_set(gold, m).intersection(ranking(predicted)[:m])) / m
+
+
+def match_table(
+    gold: Iterable[Scores], predicted: Iterable[Scores], ms: Sequence[int] = TASK_MS
+) -> NDArray[np.float64]:
+    """Match_m of each sentence: (sentences, len(ms)), NaN where a sentence is too short to count."""
+    rows = []
+    for probabilities, scores in zip(gold, predicted, strict=True):
+        if np.isnan(scores).any():
+            raise ValueError("a predicted score is NaN")
+        values = np.asarray(scores).tolist()
+        rows.append([match_m(probabilities, values, m) for m in ms])
+    return np.array(rows, dtype=np.float64).reshape(-1, len(ms))
+
+
+def column_means(table: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each column's mean over the sentences that count; NaN for a column where none does."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(table, axis=0) / np.sum(~np.isnan(table), axis=0)
+
+
+def task_score(table: NDArray[np.float64]) -> float:
+    """The mean over m of Match_m, leaving out any m for which every sentence is too short."""
+    means = column_means(table)
+    means = means[~np.isnan(means)]
+    return float(means.mean()) if means.size else float("nan")
+
+
+def score(gold: Iterable[Scores], predicted: Iterable[Scores], ms: Sequence[int] = TASK_MS) -> dict[str, float]:
+    """{"match_1": …, …, "mean": …} over a set of sentences."""
+    table = match_table(gold, predicted, ms)
+    means = {f"match_{m}": float(mean) for m, mean in zip(ms, column_means(table), strict=True)}
+    return means | {"mean": task_score(table)}

@@ -1,0 +1,1 @@
+"""Everything that trains or runs a network. Only this subpackage imports torch."""

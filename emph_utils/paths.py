@@ -1,0 +1,12 @@
+"""Where the notebooks and the shipped data are, in a checkout and in an installed wheel."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+IN_CHECKOUT = not (_PACKAGE / "notebooks").is_dir()
+
+ROOT = _PACKAGE.parent if IN_CHECKOUT else _PACKAGE
+NOTEBOOKS = ROOT / "notebooks"
+DATA = ROOT / "data"
+SAMPLE = DATA / "sample"
+RECORDED_RUNS = DATA / "runs"

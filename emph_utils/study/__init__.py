@@ -1,0 +1,1 @@
+"""Experiments: profiles, recorded runs, statistics and figures. Imports `model` only to train."""
