@@ -94,7 +94,7 @@ def _download(folder: Path, source: str) -> None:
             pooch.retrieve(url, f"sha256:{_SHA256[source]}", name, folder, downloader=downloader)
             return
         except requests.HTTPError as error:
-            failures.append(f"{url} answered {error.response.status_code} {error.response.reason}")
+            failures.append(f"{url} answered {getattr(error.response, 'status_code', 'an error')}")
         except (requests.ConnectionError, requests.Timeout):
             raise _unavailable(f"{url} cannot be reached, or stopped answering") from None
         except requests.exceptions.ChunkedEncodingError:

@@ -35,6 +35,10 @@ def write_atomically(path: Path, data: bytes) -> None:
             temporary.unlink()
 
 
+def line_error(path: Path | str, line: int, cause: str) -> EmphError:
+    return EmphError(f"{'standard input' if str(path) == '-' else path}, line {line}: {cause}")
+
+
 def read_lines(path: Path | str) -> Iterator[str]:
     """Each line without its ending, as it arrives; "-" is standard input.
 
@@ -43,12 +47,12 @@ def read_lines(path: Path | str) -> Iterator[str]:
     piped = str(path) == "-"
     try:
         with open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped) as file:
-            yield from _decode(file, "standard input" if piped else str(path))
+            yield from _decode(file, path)
     except OSError as error:
         raise EmphError(f"cannot read {path}: {error.strerror or error}") from error
 
 
-def _decode(file: io.BufferedReader, name: str) -> Iterator[str]:
+def _decode(file: io.BufferedReader, path: Path | str) -> Iterator[str]:
     head = file.peek(4)[:4]
     encoding, known_utf8, number = _encoding(head), head.startswith(codecs.BOM_UTF8), 0
     errors = "surrogateescape" if encoding == "utf-8" else "strict"
@@ -60,15 +64,15 @@ def _decode(file: io.BufferedReader, name: str) -> Iterator[str]:
                 raw = line.encode("utf-8", "surrogateescape")
                 invalid = _NOT_UTF8.search(line)
                 if "\0" in line or (invalid and _NOT_WINDOWS_TEXT.search(raw)):
-                    raise EmphError(f"{name}, line {number}: {_BINARY}")
+                    raise line_error(path, number, _BINARY)
                 if len(raw) > MAX_LINE_BYTES:
-                    raise EmphError(f"{name}, line {number}: the line is longer than 1 MB")
+                    raise line_error(path, number, "the line is longer than 1 MB")
                 if invalid and known_utf8:
-                    raise EmphError(f"{name}, line {number}: not UTF-8, unlike the text before it; save it as UTF-8")
+                    raise line_error(path, number, "not UTF-8, unlike the text before it; save it as UTF-8")
                 known_utf8 = known_utf8 or not (invalid or line.isascii())
                 yield raw.decode("cp1252") if invalid else line
     except UnicodeError as error:
-        raise EmphError(f"{name}, line {number + 1} or later: broken {encoding.upper()}, or {_BINARY}") from error
+        raise line_error(path, number + 1, f"broken {encoding.upper()} here or below, or {_BINARY}") from error
 
 
 def _encoding(head: bytes) -> str:

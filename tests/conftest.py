@@ -1,0 +1,22 @@
+"""Fixtures for the data that the repository cannot ship. Without it, a test skips and says why."""
+
+from pathlib import Path
+
+import pytest
+
+from emph_utils.corpus import Corpus, corpus_at_hand, load_corpus
+
+
+@pytest.fixture(scope="session")
+def corpus() -> Corpus:
+    if not corpus_at_hand():
+        pytest.skip("NOT TESTED: the corpus is not at hand; `python -m emph_utils.corpus` says how to get it")
+    return load_corpus()
+
+
+@pytest.fixture(scope="session")
+def peer_predictions() -> Path:
+    folder = Path(__file__).resolve().parents[2] / "shared" / "peer-predictions"
+    if not folder.is_dir():
+        pytest.skip("NOT TESTED: another team's predictions are not in ../shared/peer-predictions")
+    return folder
