@@ -1,0 +1,92 @@
+"""The `emph` command."""
+
+import argparse
+import json
+import math
+import os
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from emph_utils.errors import EmphError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        arguments.run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("emph: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes stdout again as it exits
+        return 141
+    except (EmphError, OSError) as error:
+        print(f"emph: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+# Each command imports what it needs, so that none waits for another's libraries.
+def _score(arguments: argparse.Namespace) -> None:
+    from emph_utils.formats import read_predictions, read_sentences
+    from emph_utils.metrics import score
+
+    gold = read_sentences(arguments.gold)
+    if gold[0].probabilities is None:
+        raise EmphError(f"{arguments.gold}: no tags or probabilities to score against; the gold file comes first")
+    scores = score([sentence.gold for sentence in gold], read_predictions(arguments.predictions, gold), arguments.m)
+    if arguments.json:
+        print(json.dumps({name: None if math.isnan(value) else value for name, value in scores.items()}))
+        return
+    for name, value in scores.items():
+        print(f"{name:8}", "n/a (no sentence is long enough)" if math.isnan(value) else f"{value:.6f}")
+
+
+def _reproduce(a: argparse.Namespace) -> None:
+    from emph_utils.study.reproduce import reproduce
+
+    reproduce(profile=a.profile, only=a.only, folds=a.folds, seeds=a.seeds, out=a.out, fresh=a.fresh, plan=a.plan)
+
+
+def _at_least(least: int, text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least {least}, not {text!r}")
+    return int(text)
+
+
+def _items(text: str) -> list[str]:
+    if not (items := text.replace(",", " ").split()):
+        raise argparse.ArgumentTypeError("expected a list separated by commas")
+    return items
+
+
+def _ms(text: str) -> list[int]:
+    return list(dict.fromkeys(_at_least(1, item) for item in _items(text)))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="emph", description="Word-emphasis selection (SemEval-2020 Task 10).")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    reproduce = commands.add_parser("reproduce", help="run the notebooks, training whatever is not recorded")
+    reproduce.set_defaults(run=_reproduce)
+    add = reproduce.add_argument
+    add("--profile", choices=("quick", "cpu", "paper"), help="default: cpu if the corpus can be had, else quick")
+    add("--only", type=_items, default=[], metavar="05,06", help="run only these notebooks")
+    add("--folds", type=partial(_at_least, 2), metavar="N", help="override the profile's number of folds")
+    add("--seeds", type=partial(_at_least, 1), metavar="N", help="override the profile's number of seeds")
+    add("--out", type=Path, default=Path("output"), metavar="DIR", help="where to write (default: output)")
+    add("--fresh", action="store_true", help="set the shipped runs aside and retrain")
+    add("--plan", action="store_true", help="list the runs at hand and the runs to train, and train nothing")
+
+    score = commands.add_parser("score", help="score predictions with the task's metric, Match_m")
+    score.set_defaults(run=_score)
+    add = score.add_argument
+    add("gold", metavar="GOLD", help="a labelled file in the task's format")
+    add("predictions", metavar="PREDICTIONS", help="id, word and score on each line; - is standard input")
+    add("--m", type=_ms, default="1,2,3,4", metavar="1,2,3,4", help="how many top words to compare")
+    add("--json", action="store_true", help="print one JSON object")
+    return parser
