@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Sentence:
             raise ValueError(f"sentence {self.id or self.text!r} has no labels")
         return self.probabilities
 
-    @property
+    @cached_property
     def repeat_key(self) -> str:
         """Equal for repeats of a sentence: its lower-cased runs of letters and digits."""
         return " ".join(re.findall(r"[^\W_]+", self.text.lower())) or self.text

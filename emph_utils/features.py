@@ -1,0 +1,7 @@
+"""ERNIE's lexical features (its section 3.3)."""
+
+FEATURE_NAMES = ("capital first", "all upper", "hashtag")
+
+
+def lexical_features(word: str) -> tuple[bool, bool, bool]:
+    return word[:1].isupper(), word.isupper(), word.startswith("#")

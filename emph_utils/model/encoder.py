@@ -1,0 +1,146 @@
+"""A pretrained encoder run on packed tokens, layer by layer, and only as far as a recipe needs."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AttentionInterface
+
+from emph_utils.errors import EmphError
+from emph_utils.model.batch import Batch
+from emph_utils.model.kernels import accelerate, packed_attention
+from emph_utils.recipes import Recipe
+
+AttentionInterface.register("emph_packed", packed_attention)
+
+# oneDNN compiles and keeps a kernel for every shape that it meets, so a row is rounded up with idle tokens.
+_ROW_MULTIPLE = 16
+
+
+class _TunedRows(nn.Module):
+    """An embedding table in which only some rows learn. Adam would never move the others anyway."""
+
+    table: Tensor
+    slots: Tensor
+    ids: Tensor
+
+    def __init__(self, table: Tensor, ids: Tensor) -> None:
+        super().__init__()
+        slots = torch.full((len(table),), -1, device=table.device)
+        slots[ids] = torch.arange(len(ids), device=table.device)
+        self.rows = nn.Parameter(table[ids].clone())
+        self.register_buffer("ids", ids)
+        self.register_buffer("table", table, persistent=False)
+        self.register_buffer("slots", slots, persistent=False)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        slots = self.slots[ids]
+        tuned = functional.embedding(slots.clamp(min=0), self.rows)
+        return torch.where(slots[..., None] >= 0, tuned, functional.embedding(ids, self.table))
+
+
+class Encoder(nn.Module):
+    """Hidden state 0 is the embeddings, and state k the output of layer k.
+
+    States up to `frozen_depth` never change and are computed without dropout, so they can be cached.
+    It is -1 when everything is tuned.
+    """
+
+    def __init__(self, backbone: Any, recipe: Recipe) -> None:
+        super().__init__()
+        self.config = config = backbone.config
+        config._attn_implementation = "emph_packed"
+        depth = config.num_hidden_layers
+        if any(abs(layer) > depth for layer in recipe.layers):
+            raise EmphError(f"The recipe reads layers {recipe.layers}, but {recipe.backbone} has {depth}.")
+        self.read = [layer if layer > 0 else depth + 1 + layer for layer in recipe.layers]
+        top = max(self.read)
+        self.frozen_depth = -1 if recipe.tuned_layers is None else max(top - recipe.tuned_layers, 0)
+        self.frozen_depths = sorted({self.frozen_depth, *(n for n in self.read if n < self.frozen_depth)} - {-1})
+        self.first_position = config.pad_token_id + 1 if "roberta" in config.model_type else 0
+        self.max_tokens: int = config.max_position_embeddings - self.first_position
+
+        self.embeddings = backbone.embeddings
+        if config.model_type == "albert":
+            self.projection = backbone.encoder.embedding_hidden_mapping_in
+            groups = backbone.encoder.albert_layer_groups
+            layers = [groups[n * len(groups) // depth] for n in range(top)]
+            if self.frozen_depth > 0:  # the tuned steps get one copy of their own, or the frozen ones would change
+                layers[self.frozen_depth :] = copy.deepcopy(layers[self.frozen_depth :], {id(config): config})
+        else:
+            self.projection = nn.Identity()
+            layers = list(backbone.encoder.layer[:top])
+        self.layers = nn.ModuleList(layers)
+        accelerate(self)
+
+        self.requires_grad_(self.frozen_depth < 0 and not recipe.adapter_rank)
+        tuned = nn.ModuleList(layers[max(self.frozen_depth, 0) :])
+        if recipe.adapter_rank and tuned:
+            _add_adapters(tuned, recipe.adapter_rank)
+        else:
+            tuned.requires_grad_(True)
+
+    def tune_only_rows(self, ids: Iterable[int]) -> None:
+        """Keep gradients and optimiser state for these token ids alone, if the embeddings are tuned at all."""
+        table = self.embeddings.word_embeddings.weight
+        if table.requires_grad:
+            rows = torch.tensor(sorted(set(ids)), device=table.device)
+            self.embeddings.word_embeddings = _TunedRows(table.detach(), rows)
+
+    def train(self, mode: bool = True) -> "Encoder":
+        super().train(mode)
+        if self.frozen_depth >= 0:
+            for module in (self.embeddings, *self.layers[: self.frozen_depth]):
+                module.eval()
+        return self
+
+    def _climb(self, batch: Batch, states: dict[int, Tensor], depth: int) -> dict[int, Tensor]:
+        if not states:
+            embedded = self.embeddings(
+                input_ids=batch.ids[None],
+                token_type_ids=batch.types[None].clamp(max=self.config.type_vocab_size - 1),
+                position_ids=batch.positions[None] + self.first_position,
+            )
+            states = {0: self.projection(embedded)[0]}
+        tokens = len(batch.ids)
+        x = functional.pad(states[max(states)], (0, 0, 0, -tokens % _ROW_MULTIPLE))[None]
+        for n in range(max(states), depth):
+            x = self.layers[n](x, batch.token_grid)
+            states[n + 1] = x[0, :tokens]
+        return states
+
+    @torch.no_grad()
+    def frozen_states(self, batch: Batch) -> Tensor:
+        """What the tuned part needs of the frozen part: (T, len(frozen_depths), hidden)."""
+        states = self._climb(batch, {}, self.frozen_depth)
+        return torch.stack([states[n] for n in self.frozen_depths], dim=1)
+
+    def forward(self, batch: Batch, frozen: Tensor | None = None) -> list[Tensor]:
+        """The hidden states that the recipe reads, each (T, hidden). `frozen` saves running the frozen part."""
+        states = {} if frozen is None else dict(zip(self.frozen_depths, frozen.unbind(1), strict=True))
+        states = self._climb(batch, states, len(self.layers))
+        return [states[n] for n in self.read]
+
+    @torch.no_grad()
+    def attention(self, batch: Batch) -> Tensor:
+        """The highest layer's attention within a batch of one sentence, (heads, T, T), by the stock eager path."""
+        if len(batch.sentences) != 1:
+            raise ValueError("attention is shown for one sentence at a time")
+        below = self._climb(batch, {}, len(self.layers) - 1)[len(self.layers) - 1]
+        attention = next(module for module in self.layers[-1].modules() if hasattr(module, "query"))
+        self.config._attn_implementation = "eager"
+        try:
+            return attention(below[None])[1][0]
+        finally:
+            self.config._attn_implementation = "emph_packed"
+
+
+def _add_adapters(layers: nn.ModuleList, rank: int) -> None:
+    from peft import LoraConfig, inject_adapter_in_model  # slow to import, and most recipes have no adapters
+
+    distinct = nn.ModuleList(dict.fromkeys(layers))
+    targets = [name for name, module in distinct.named_modules() if isinstance(module, nn.Linear)]
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets), distinct)

@@ -1,0 +1,35 @@
+"""The papers' losses. Logits and targets are flat: one per word, or per subword, of a whole batch."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from emph_utils.model.batch import Batch, Grid
+from emph_utils.recipes import Recipe
+
+
+def kl_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """FPAI: the mean KL divergence from (y, 1 − y) to the prediction (σ(s), 1 − σ(s))."""
+    predicted = functional.logsigmoid(torch.stack([logits, -logits], dim=1))
+    return functional.kl_div(predicted, torch.stack([targets, 1 - targets], dim=1), reduction="batchmean")
+
+
+def mse_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """ERNIE: the mean squared error of σ(s)."""
+    return functional.mse_loss(logits.sigmoid(), targets)
+
+
+def pairwise_ranking_loss(logits: Tensor, targets: Tensor, grid: Grid) -> Tensor:
+    """ERNIE's Eq. 1 within each sentence, −Σᵢⱼ max(yᵢ − yⱼ, 0) log σ(sᵢ − sⱼ) / N², averaged over sentences."""
+    s, y = logits.index_select(0, grid.index.flatten()).view_as(grid.index), targets[grid.index]  # (B, L)
+    gaps = (y[:, :, None] - y[:, None, :]).clamp(min=0) * (grid.filled[:, :, None] & grid.filled[:, None, :])
+    terms = -gaps * functional.logsigmoid(s[:, :, None] - s[:, None, :])  # (B, L, L)
+    return (terms.sum((1, 2)) / grid.filled.sum(1) ** 2).mean()
+
+
+def recipe_loss(recipe: Recipe, logits: Tensor, targets: Tensor, batch: Batch) -> Tensor:
+    loss = kl_loss(logits, targets) if recipe.loss == "kl" else mse_loss(logits, targets)
+    if recipe.pairwise_weight:
+        grid = batch.subword_grid if recipe.fusion == "none" else batch.word_grid
+        loss = loss + recipe.pairwise_weight * pairwise_ranking_loss(logits, targets, grid)
+    return loss

@@ -1,0 +1,60 @@
+"""Words to subwords, remembering which word owns each: FPAI's puzzle encoding (its section 3.2)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Tokenizer = Any  # a transformers tokenizer; naming its class would import transformers
+
+
+def _encode(tokenizer: Tokenizer, texts: list[str]) -> list[list[int]]:
+    # A literal "<mask>" or "</s>" in a text is ordinary characters.
+    return tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
+
+
+def puzzle_encode(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int]]:
+    """Each word's subword ids, as the paper finds them: encode every growing prefix and take what is new."""
+    prefixes = _encode(tokenizer, [" ".join(words[: n + 1]) for n in range(len(words))])
+    return [ids[len(before) :] for before, ids in zip([[], *prefixes], prefixes, strict=False)]
+
+
+def one_pass_encode(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int]]:
+    """The same ids in linear time. All that a word needs of its context is the space before it."""
+    return _encode(tokenizer, [word if n == 0 else f" {word}" for n, word in enumerate(words)])
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A model's whole input for one sentence. `ids`, `types` and `owners` have an entry per token."""
+
+    words: tuple[str, ...]
+    ids: tuple[int, ...]
+    types: tuple[int, ...]
+    owners: tuple[int, ...]  # the word that a token belongs to; -1 for the query and special tokens
+
+
+class InputFormat:
+    """Puts a sentence's subwords between the tokenizer's special tokens, after the query if there is one."""
+
+    def __init__(self, tokenizer: Tokenizer, query: str | None = None, pair_format: str = "tokenizer") -> None:
+        self.tokenizer = tokenizer
+        # The tokenizer lays out a stand-in sentence once; real ones take its place.
+        texts = (query, "a") if query else ("a",)
+        layout = tokenizer(*texts, split_special_tokens=True, return_token_type_ids=True)
+        slot = [n for n, segment in enumerate(layout.sequence_ids()) if segment == len(texts) - 1]
+        tokens = list(zip(layout["input_ids"], layout["token_type_ids"], strict=True))
+        self._before, self._after = tokens[: slot[0]], tokens[slot[-1] + 1 :]
+        self._type = tokens[slot[0]][1]
+        if query and pair_format == "paper":
+            first_segment = layout.sequence_ids().index(None, 1) + 1  # <s> A </s>
+            self._before = [*tokens[:first_segment], (tokenizer.cls_token_id, self._type)]
+
+    def encode(self, words: Sequence[str]) -> Encoded:
+        # Some tokenizers drop zero-width and control characters, and every word needs a token to get a score.
+        pieces = [ids or [self.tokenizer.unk_token_id] for ids in one_pass_encode(self.tokenizer, words)]
+        tokens = [
+            *((token, kind, -1) for token, kind in self._before),
+            *((token, self._type, word) for word, ids in enumerate(pieces) for token in ids),
+            *((token, kind, -1) for token, kind in self._after),
+        ]
+        return Encoded(tuple(words), *zip(*tokens, strict=True))

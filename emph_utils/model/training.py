@@ -1,0 +1,161 @@
+"""The one training loop."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from emph_utils.errors import EmphError
+from emph_utils.labels import softmax_labels
+from emph_utils.metrics import match_table, task_score
+from emph_utils.model.augment import augment
+from emph_utils.model.batch import pack
+from emph_utils.model.device import pick_device, reuse_freed_memory
+from emph_utils.model.losses import recipe_loss
+from emph_utils.model.network import FrozenStates, Network
+from emph_utils.model.puzzle import Encoded
+from emph_utils.recipes import Recipe
+from emph_utils.sentence import Sentence
+
+Example = tuple[Encoded, NDArray[np.float32]]  # a sentence and its words' targets
+_WARM_UP = 0.1
+
+
+@dataclass
+class Training:
+    """A trained network, at its last epoch, and how it got there."""
+
+    network: Network
+    losses: list[list[float]] = field(default_factory=list)  # per epoch, per step
+    held_out_scores: list[float] = field(default_factory=list)  # per epoch, as are the next two
+    held_out_losses: list[float] = field(default_factory=list)  # the mean squared error of word scores
+    held_out_predictions: list[list[NDArray[np.float32]]] = field(default_factory=list)
+    best_tensors: dict[str, Tensor] | None = None  # kept on request, unless the best epoch is the final one
+    tokens: int = 0
+
+    @property
+    def best_epoch(self) -> int:
+        """From 1: the first epoch with the highest held-out score, or the last if nothing was held out."""
+        return int(np.argmax(self.held_out_scores)) + 1 if self.held_out_scores else len(self.losses)
+
+
+def learning_rate_factor(schedule: str, step: int, steps: int) -> float:
+    """The share of the learning rate used at a step, counted from 0."""
+    if schedule == "constant":
+        return 1.0
+    warm_up = math.ceil(_WARM_UP * steps)
+    return min((step + 1) / warm_up, (steps - step) / (steps - warm_up + 1))
+
+
+def make_optimizer(network: Network) -> torch.optim.Adam:
+    recipe, head = network.recipe, network.head
+    output = [*head.output.parameters(), *([] if head.position_bias is None else [head.position_bias])]
+    rest = [p for p in network.parameters() if p.requires_grad and not any(p is other for other in output)]
+    groups = [{"params": output, "lr": recipe.output_learning_rate or recipe.learning_rate}, {"params": rest}]
+    fused = network.device.type in ("cpu", "cuda", "mps")
+    return torch.optim.Adam(groups, recipe.learning_rate, recipe.adam_betas, recipe.adam_epsilon, fused=fused)
+
+
+def step(network: Network, optimizer: torch.optim.Optimizer, examples: Sequence[Example]) -> Tensor:
+    """One update. The loss stays on the device."""
+    batch = pack([encoded for encoded, _ in examples], network.device)
+    targets = torch.from_numpy(np.concatenate([y for _, y in examples])).to(network.device, non_blocking=True)
+    loss = recipe_loss(network.recipe, network(batch), network.head.spread(targets, batch), batch)
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return loss.detach()
+
+
+def make_example(network: Network, sentence: Sentence) -> Example:
+    targets = softmax_labels(sentence.gold) if network.recipe.softmax_labels else sentence.gold
+    return network.encode(sentence.words), np.asarray(targets, dtype=np.float32)
+
+
+def _draw_epochs(network: Network, sentences: Sequence[Sentence], seed: int) -> list[list[Example]]:
+    """Every epoch's examples in order. Order and augmentation have a random stream each."""
+    order, augmentation = np.random.default_rng([seed, 0]), np.random.default_rng([seed, 1])
+    recipe = network.recipe
+    examples: dict[Sentence, Example] = {}
+    epochs = []
+    for _ in range(recipe.epochs):
+        drawn = [augment(sentence, recipe, augmentation) for sentence in sentences] if recipe.augments else sentences
+        examples |= {sentence: make_example(network, sentence) for sentence in drawn if sentence not in examples}
+        epochs.append([examples[drawn[n]] for n in np.argsort(order.random(len(drawn)))])
+    return epochs
+
+
+def _validate(training: Training, held_out: Sequence[Sentence], examples: Sequence[Example]) -> None:
+    predictions = training.network.predict([encoded for encoded, _ in examples])
+    errors = np.concatenate(predictions) - np.concatenate([targets for _, targets in examples])
+    if not np.isfinite(errors).all():
+        raise EmphError("Training diverged: the model's scores are NaN. Lower the learning rate.")
+    training.held_out_predictions.append(predictions)
+    training.held_out_scores.append(task_score(match_table([s.gold for s in held_out], predictions)))
+    training.held_out_losses.append(float(np.mean(errors**2)))
+
+
+def train(
+    recipe: Recipe,
+    sentences: Sequence[Sentence],
+    held_out: Sequence[Sentence] = (),
+    *,
+    seed: int = 0,
+    precision: str = "float32",
+    cache: FrozenStates | None = None,
+    keep_best: bool = False,
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> Training:
+    """Train a recipe, scoring `held_out` after each epoch.
+
+    `cache` may be shared by recipes whose frozen part is the same. `on_progress` gets the share of steps done.
+    """
+    if not sentences:
+        raise EmphError("There are no sentences to train on.")
+    reuse_freed_memory()
+    torch.manual_seed(seed)
+    network = Network(recipe, precision=precision)
+    network.cache = {} if cache is None else cache
+    epochs = _draw_epochs(network, sentences, seed)
+    network.encoder.tune_only_rows(token for examples in epochs for encoded, _ in examples for token in encoded.ids)
+    held_out_examples = [make_example(network, sentence) for sentence in held_out]
+    training = Training(network)
+    try:
+        network.to(pick_device())
+        optimizer = make_optimizer(network)
+        starts = range(0, len(sentences), recipe.batch_size)
+        steps = len(starts) * recipe.epochs
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda n: learning_rate_factor(recipe.schedule, n, steps)
+        )
+        torch.manual_seed(seed + 2**31)  # dropout's stream does not depend on how many weights were drawn
+
+        for epoch, examples in enumerate(epochs, start=1):
+            network.fill_cache([encoded for encoded, _ in examples])
+            network.train()
+            losses = []
+            for start in starts:
+                losses.append(step(network, optimizer, examples[start : start + recipe.batch_size]))
+                schedule.step()
+                on_progress(schedule.last_epoch / steps)
+            training.losses.append(torch.stack(losses).tolist())
+            training.tokens += sum(len(encoded.ids) for encoded, _ in examples)
+            if not np.isfinite(training.losses[-1]).all():
+                raise EmphError(f"Training diverged: the loss is NaN in epoch {epoch}. Lower the learning rate.")
+            if held_out:
+                _validate(training, held_out, held_out_examples)
+                if keep_best and training.best_epoch == epoch:
+                    training.best_tensors = network.trained_tensors() if epoch < recipe.epochs else None
+                if recipe.patience and epoch - training.best_epoch >= recipe.patience:
+                    break
+    except torch.OutOfMemoryError as error:
+        raise EmphError(
+            f"Out of memory while training {recipe.backbone}. Lower the recipe's batch_size (now {recipe.batch_size}) "
+            "or tuned_layers, or choose a smaller backbone."
+        ) from error
+    network.eval()
+    return training

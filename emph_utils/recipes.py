@@ -1,0 +1,121 @@
+"""A recipe says everything about how to train. Each paper's system is one value of it."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_args, get_origin
+
+from emph_utils.errors import EmphError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Vary one with `dataclasses.replace`. Defaults never change, because run keys leave them out."""
+
+    system: Literal["fpai", "ernie"] = "fpai"  # whose folds and seeds apply; it has no effect on a run
+    backbone: str = "FacebookAI/roberta-base"  # a name on the Hugging Face hub, or a folder
+
+    # The input
+    query: str | None = None
+    pair_format: Literal["tokenizer", "paper"] = "tokenizer"  # "paper": <s> A </s> <s> B </s>
+
+    # From hidden states to scores
+    layers: tuple[int, ...] = (-1,)  # 1 is the lowest, -1 the highest
+    merge: Literal["average", "concat", "max"] = "average"
+    fusion: Literal["average", "cnn", "none"] = "average"  # "none": score each subword, then the mean per word
+    lexical_features: bool = False
+    position_bias: bool = False
+    dropout: float = 0.1
+
+    # What is learned
+    loss: Literal["kl", "mse"] = "kl"
+    softmax_labels: bool = False
+    pairwise_weight: float = 0.0
+    # Whose pseudo labels are appended: the same fold's model, or the mean of all folds' models (which leaks).
+    # "control" appends as many repeated training sentences instead, for an equal number of steps.
+    pseudo_labels: Literal["none", "own_fold", "all_folds", "control"] = "none"
+
+    # The probability of each augmentation
+    remove_word: float = 0.0
+    uppercase_word: float = 0.0
+    reverse_sentence: float = 0.0
+
+    # Optimisation
+    tuned_layers: int | None = None  # how many, ending at the highest one read; None: all, and the embeddings
+    adapter_rank: int = 0  # above 0, the tuned layers learn low-rank adapters in place of their weights
+    learning_rate: float = 1e-5
+    output_learning_rate: float | None = None  # for the final linear layer; None: `learning_rate`
+    schedule: Literal["constant", "linear"] = "constant"  # "linear": warm up for a tenth, then decay to 0
+    adam_betas: tuple[float, float] = (0.9, 0.999)
+    adam_epsilon: float = 1e-8
+    batch_size: int = 32
+    epochs: int = 10
+    patience: int | None = None  # stop after this many epochs without a better held-out score
+
+    def __post_init__(self) -> None:
+        self._normalise()
+        for field in fields(self):
+            if get_origin(field.type) is Literal:
+                choices = get_args(field.type)
+                self._require(field.name, getattr(self, field.name) in choices, f"one of {', '.join(choices)}")
+            elif field.type is bool:
+                self._require(field.name, isinstance(getattr(self, field.name), bool), "True or False")
+        for name, least in {"batch_size": 1, "epochs": 1, "patience": 1, "tuned_layers": 0, "adapter_rank": 0}.items():
+            value = getattr(self, name)
+            optional = value is None and name in ("patience", "tuned_layers")
+            self._require(name, optional or (isinstance(value, int) and value >= least), f"a whole number from {least}")
+        for name in ("remove_word", "uppercase_word", "reverse_sentence"):
+            self._require(name, 0 <= getattr(self, name) <= 1, "between 0 and 1")
+        for name in ("learning_rate", "output_learning_rate"):
+            self._require(name, getattr(self, name) is None or getattr(self, name) > 0, "above 0")
+        self._require("dropout", 0 <= self.dropout < 1, "at least 0 and below 1")
+        self._require("pairwise_weight", self.pairwise_weight >= 0, "at least 0")
+        distinct = len(set(self.layers)) == len(self.layers)
+        self._require("layers", bool(self.layers) and 0 not in self.layers and distinct, "distinct, and counted from 1")
+
+    def _normalise(self) -> None:
+        """Give equal recipes one spelling, so that they share their runs."""
+        values: dict[str, Any] = {
+            "backbone": str(self.backbone),
+            "query": (self.query or "").strip() or None,
+            "layers": (self.layers,) if isinstance(self.layers, int) else tuple(map(int, self.layers)),
+            "adam_betas": tuple(self.adam_betas),
+        }
+        if len(values["layers"]) == 1 and self.merge in ("concat", "max"):
+            values["merge"] = "average"
+        for field in fields(self):
+            if field.type in (float, float | None) and getattr(self, field.name) is not None:
+                values[field.name] = float(getattr(self, field.name))
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def _require(self, name: str, condition: bool, expectation: str) -> None:
+        if not condition:
+            raise EmphError(f"A recipe's {name} must be {expectation}, not {getattr(self, name)!r}.")
+
+    @property
+    def augments(self) -> bool:
+        return bool(self.remove_word or self.uppercase_word or self.reverse_sentence)
+
+    def settings(self) -> dict[str, Any]:
+        """The fields that differ from their defaults; `Recipe(**settings)` is this recipe again."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+
+
+FPAI = Recipe(
+    system="fpai",
+    query="Find candidates for emphasis",
+    layers=(11, 12),
+    merge="average",
+    fusion="average",
+    loss="kl",
+    softmax_labels=True,
+    learning_rate=1e-5,
+    batch_size=32,
+    epochs=10,
+)
+"""FPAI's section 4.1, before the pseudo labels of its final system."""
+
+ERNIE = Recipe(system="ernie", fusion="none", loss="mse", learning_rate=2e-5, batch_size=32, epochs=10, patience=3)
+"""ERNIE's section 3.1 on RoBERTa-base. The paper gives no learning rate, batch size or patience: these are ours."""
+
+ERNIE_AUGMENTATION: dict[str, Any] = {"remove_word": 0.01, "uppercase_word": 0.05, "reverse_sentence": 0.10}
+"""ERNIE's Table 2, for `replace(recipe, **ERNIE_AUGMENTATION)`."""

@@ -1,0 +1,95 @@
+"""Turning a run into its record. Importing this module loads torch."""
+
+import platform
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from importlib.metadata import version
+
+import numpy as np
+
+from emph_utils import paths
+from emph_utils.model.device import describe
+from emph_utils.model.network import FrozenStates
+from emph_utils.model.training import train
+from emph_utils.sentence import Sentence
+from emph_utils.study.records import Record, to_fixed_point
+from emph_utils.study.runs import COMPONENT_VERSIONS, Run, components
+
+_LIBRARIES = ("emph-utils", "torch", "transformers", "tokenizers", "peft", "numpy")
+
+
+def pseudo_labelled(run: Run, teachers: Sequence[Record]) -> list[Sentence]:
+    """The pool, labelled with the mean of the teachers' last epochs. Their best epochs were chosen on held-out data."""
+    if not teachers:
+        return []
+    scores = [record.predictions(teacher, "test") for teacher, record in zip(run.teachers, teachers, strict=True)]
+    labels = {n: np.mean([each[n] for each in scores], axis=0).clip(0, 1) for n in run.pseudo_label_pool}
+    return [Sentence(run.splits["test"][n].words, tuple(labels[n].tolist())) for n in labels]
+
+
+def execute(run: Run, teachers: Sequence[Record] = (), on_progress: Callable[[float], None] = lambda _: None) -> Record:
+    started, started_cpu = time.perf_counter(), time.process_time()
+    sentences = [*run.train, *pseudo_labelled(run, teachers)]
+    training = train(
+        run.recipe,
+        sentences,
+        run.held_out,
+        seed=run.seed,
+        precision=run.precision,
+        cache=_frozen_states(run.frozen_part),
+        keep_best=run.predicts,
+        on_progress=on_progress,
+    )
+    network, outputs = training.network, {}
+    splits = {name: [network.encode(s.words) for s in split] for name, split in run.splits.items() if run.predicts}
+    epochs = {"last": len(training.losses), "best": training.best_epoch}
+    for name, epoch in epochs.items():
+        if name == "best":
+            if epoch == epochs["last"]:
+                continue
+            network.load_state_dict(training.best_tensors or {}, strict=False)
+        if run.held_out:
+            outputs[f"held_out.{name}"] = to_fixed_point(training.held_out_predictions[epoch - 1])
+        for split, encoded in splits.items():
+            outputs[f"{split}.{name}"] = to_fixed_point(network.predict(encoded))
+
+    curve = {
+        "train_loss": [[float(f"{loss:.4g}") for loss in epoch] for epoch in training.losses],
+        "held_out_score": training.held_out_scores,
+        "held_out_mse": training.held_out_losses,
+        "best_epoch": training.best_epoch,
+    }
+    provenance = {
+        "recipe": run.recipe.settings(),
+        "components": {name: COMPONENT_VERSIONS[name] for name in components(run.recipe)},
+        "seed": run.seed,
+        "teachers": [teacher.key for teacher in run.teachers],
+        "precision": run.precision,
+        "sentences": len(sentences),
+        "tokens": training.tokens,
+        "commit": _commit(),
+        "libraries": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
+        "backbone_revision": network.revision,
+        "device": describe(network.device),
+        "seconds": round(time.perf_counter() - started, 1),
+        "processor_seconds": round(time.process_time() - started_cpu, 1),
+    }
+    return Record(run.key, outputs, curve, provenance)
+
+
+@lru_cache(maxsize=1)  # a few hundred MB each, so only the latest is kept
+def _frozen_states(frozen_part: str) -> FrozenStates:
+    return {}
+
+
+@cache
+def _commit() -> str | None:
+    if not (paths.ROOT / ".git").exists():
+        return None
+    try:
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        return subprocess.run(command, cwd=paths.ROOT, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

@@ -1,0 +1,88 @@
+"""The three profiles: how much of each paper's protocol is run, and on what data."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from emph_utils.corpus import Corpus, load_corpus, load_sample
+from emph_utils.errors import CorpusUnavailableError, EmphError
+from emph_utils.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Protocol:
+    folds: int
+    seeds: int = 1
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    caption: str  # printed on every figure
+    protocols: Mapping[str, Protocol]  # by a recipe's `system`
+    reduction: Mapping[str, Any]  # what it changes in a paper's recipe
+    all_layers: Mapping[str, Any]  # and what then changes for a run that tunes every layer
+    pools_dev: bool = False  # whether cross-validation runs over train + dev
+    mixed_precision: bool = False
+
+    def adapt(self, recipe: Recipe, *, all_layers: bool = False) -> Recipe:
+        """A paper's recipe as this profile trains it. Adapt first, then vary the result."""
+        return replace(recipe, **{**self.reduction, **(self.all_layers if all_layers else {})})
+
+    def load_corpus(self) -> Corpus:
+        return load_sample() if self.name == "quick" else load_corpus()
+
+    def precision(self) -> str:
+        if not self.mixed_precision:
+            return "float32"
+        from emph_utils.model.device import fastest_precision, pick_device
+
+        return fastest_precision(pick_device())
+
+
+# A short run needs a higher rate than the papers', a warm-up to bear it, and an output layer that learns faster still.
+_SHORT = {"epochs": 2, "batch_size": 16, "schedule": "linear", "output_learning_rate": 1e-3}
+
+PROFILES = {
+    "quick": Profile(
+        name="quick",
+        caption="quick profile: model-labelled sample, not a result",
+        protocols={"fpai": Protocol(folds=2), "ernie": Protocol(folds=2)},
+        reduction=_SHORT
+        | {"backbone": "sentence-transformers/all-MiniLM-L12-v2", "tuned_layers": 1, "learning_rate": 1e-3},
+        all_layers={"tuned_layers": None, "learning_rate": 2e-4, "epochs": 1},
+    ),
+    "cpu": Profile(
+        name="cpu",
+        caption="cpu profile: reduced protocol",
+        protocols={"fpai": Protocol(folds=3), "ernie": Protocol(folds=3)},
+        reduction=_SHORT | {"tuned_layers": 4, "learning_rate": 2e-4},
+        all_layers={"tuned_layers": None, "learning_rate": 5e-5},
+    ),
+    "paper": Profile(
+        name="paper",
+        caption="paper profile",
+        protocols={"fpai": Protocol(folds=10), "ernie": Protocol(folds=8, seeds=5)},
+        reduction={},
+        all_layers={},
+        pools_dev=True,
+        mixed_precision=True,
+    ),
+}
+
+
+def choose_profile(name: str | None = None) -> Profile:
+    """The one named, or EMPH_PROFILE's; failing both, `cpu` if the corpus can be had and `quick` if not."""
+    name = name or os.environ.get("EMPH_PROFILE")
+    if not name:
+        try:
+            load_corpus()
+        except CorpusUnavailableError as error:
+            print(f"{error}\nUsing the quick profile, on the sample: its numbers are not results.", file=sys.stderr)
+            return PROFILES["quick"]
+        return PROFILES["cpu"]
+    if name not in PROFILES:
+        raise EmphError(f"There is no profile {name!r}. Choose from {', '.join(PROFILES)}.")
+    return PROFILES[name]

@@ -1,0 +1,168 @@
+"""A run is one training of one recipe, and its key names everything that decides the outcome."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from itertools import cycle, islice
+from pathlib import Path
+
+from emph_utils.errors import EmphError
+from emph_utils.recipes import Recipe
+from emph_utils.sentence import Sentence
+
+Sentences = tuple[Sentence, ...]
+
+# Raise a version when that component computes something else or draws other random numbers. The runs that use it
+# get new keys and the rest stay valid. tests/model/test_pinned_runs.py fails until it is raised.
+COMPONENT_VERSIONS = {
+    "loop": 1,  # with the input format, the encoder, dropout and the output layer
+    "merge:average": 1,
+    "merge:concat": 1,
+    "merge:max": 1,
+    "fusion:average": 1,
+    "fusion:cnn": 1,
+    "fusion:none": 1,
+    "loss:kl": 1,
+    "loss:mse": 1,
+    "softmax_labels": 1,
+    "pairwise_weight": 1,
+    "lexical_features": 1,
+    "position_bias": 1,
+    "adapter_rank": 1,
+    "augments": 1,
+    "pseudo_labels": 1,
+}
+
+
+def components(recipe: Recipe) -> list[str]:
+    switches = ("softmax_labels", "pairwise_weight", "lexical_features", "position_bias", "adapter_rank", "augments")
+    return [
+        "loop",
+        *(f"{name}:{getattr(recipe, name)}" for name in ("merge", "fusion", "loss")),
+        *(name for name in switches if getattr(recipe, name)),
+        *(["pseudo_labels"] if recipe.pseudo_labels != "none" else []),
+    ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    recipe: Recipe
+    train: Sentences
+    held_out: Sentences = ()  # scored after every epoch
+    seed: int = 0
+    splits: Mapping[str, Sentences] = field(default_factory=dict)  # "dev" and "test"
+    predicts: bool = False  # whether the trained model predicts `splits`
+    teachers: tuple["Run", ...] = ()  # their mean predictions on `pseudo_label_pool` are appended to `train`
+    precision: str = "float32"
+
+    def __post_init__(self) -> None:
+        if not {s.repeat_key for s in self.train}.isdisjoint(s.repeat_key for s in self.held_out):
+            raise EmphError("A run cannot be scored on held-out sentences that it trains on, or on repeats of them.")
+        for name, sentences in self.splits.items():
+            if sentences and sentences[0].probabilities and set(sentences) <= set(self.train + self.held_out):
+                raise EmphError(f"A run cannot be scored on {name}, because it trains on it.")
+
+    @cached_property
+    def key(self) -> str:
+        settings = self.recipe.settings()
+        settings.pop("system", None)
+        settings["backbone"] = _backbone_identity(self.recipe.backbone)
+        return _digest(
+            {
+                "recipe": settings,
+                "components": {name: COMPONENT_VERSIONS[name] for name in components(self.recipe)},
+                "train": _sentences_digest(self.train),
+                "held_out": _sentences_digest(self.held_out),
+                "predicts": {name: _sentences_digest(split) for name, split in self.splits.items() if self.predicts},
+                "seed": self.seed,
+                "teachers": [teacher.key for teacher in self.teachers],
+                "precision": self.precision,
+            }
+        )[:20]
+
+    @property
+    def frozen_part(self) -> str:
+        """Equal for runs that can share their frozen layers' outputs."""
+        r = self.recipe
+        below = [layer for layer in r.layers if layer <= max(r.layers) - (r.tuned_layers or 0)]
+        layers = r.layers if min(r.layers) < 0 else (max(r.layers), below)
+        return _digest([_backbone_identity(r.backbone), r.query, r.pair_format, layers, r.tuned_layers, self.precision])
+
+    @cached_property
+    def predicting(self) -> "Run":
+        """The same training, with `splits` predicted. Its record serves for this run too."""
+        return self if self.predicts else replace(self, predicts=True)
+
+    @property
+    def pseudo_label_pool(self) -> list[int]:
+        """The positions of the test sentences that repeat no held-out sentence."""
+        held_out = {sentence.repeat_key for sentence in self.held_out}
+        return [n for n, sentence in enumerate(self.splits["test"]) if sentence.repeat_key not in held_out]
+
+
+def assign_folds(sentences: Sequence[Sentence], folds: int) -> list[int]:
+    """Each sentence's fold. Repeats stay together, and a hash does the shuffling, so no library can change it."""
+    groups = sorted({sentence.repeat_key for sentence in sentences}, key=_digest)
+    if not 2 <= folds <= len(groups):
+        raise EmphError(f"Cannot make {folds} folds of {len(groups)} distinct sentences.")
+    fold_of = {group: n % folds for n, group in enumerate(groups)}
+    return [fold_of[sentence.repeat_key] for sentence in sentences]
+
+
+def fold_runs(
+    recipe: Recipe,
+    sentences: Sentences,
+    folds: int,
+    seed: int,
+    splits: Mapping[str, Sentences],
+    precision: str = "float32",
+) -> list[Run]:
+    """One run for each fold of a cross-validation, with its teachers if the recipe has pseudo labels."""
+    assigned = assign_folds(sentences, folds)
+    plain = [
+        Run(
+            replace(recipe, pseudo_labels="none"),
+            train=tuple(s for s, n in zip(sentences, assigned, strict=True) if n != fold),
+            held_out=tuple(s for s, n in zip(sentences, assigned, strict=True) if n == fold),
+            seed=1000 * seed + fold,  # folds of one seed must not share their luck
+            splits=splits,
+            precision=precision,
+        )
+        for fold in range(folds)
+    ]
+    match recipe.pseudo_labels:
+        case "own_fold":
+            return [replace(run, recipe=recipe, teachers=(run.predicting,)) for run in plain]
+        case "all_folds":
+            return [replace(run, recipe=recipe, teachers=tuple(other.predicting for other in plain)) for run in plain]
+        case "control":
+            repeated = [tuple(islice(cycle(run.train), len(run.pseudo_label_pool))) for run in plain]
+            return [
+                replace(run, recipe=recipe, train=run.train + more) for run, more in zip(plain, repeated, strict=True)
+            ]
+    return plain
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@lru_cache(maxsize=256)
+def _sentences_digest(sentences: Sentences) -> str:
+    return _digest([[sentence.words, sentence.probabilities] for sentence in sentences])
+
+
+def _backbone_identity(name: str) -> str:
+    """A backbone in a folder is known by its files' content: it may be moved, but not changed."""
+    if not Path(name).is_dir():
+        return name
+    files = sorted(path for path in Path(name).iterdir() if path.is_file() and not path.name.startswith("."))
+    return _digest([[path.name, _file_digest(path.resolve(), path.stat().st_mtime_ns)] for path in files])
+
+
+@lru_cache(maxsize=256)
+def _file_digest(path: Path, modified: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
