@@ -90,7 +90,7 @@ class _Table:
         if self.id is None and self.word:
             self.id = self.word - 1
         for row in self.rows:
-            if not row[self.word]:
+            if not row[self.word] or ("|" in row[self.word] and TAGS.fullmatch(row[self.word])):
                 raise line_error(path, row.line, f"no word in column {self.word + 1}")
         if word is None and self.find(NUMBER, after=0) == 1 and not TASK_ID.fullmatch(self.rows[0][0]):
             cause = "column 2 holds numbers, not words; add a header row that names the columns: word, probability"
@@ -140,15 +140,15 @@ class _Table:
     def sentences(self) -> list[list[Row]]:
         """The task's own ids say where sentences start. Under other ids, blank lines do, and so does a restart."""
         ids = [row[self.id] if self.id is not None else "" for row in self.rows]
-        strict = all(map(TASK_ID.fullmatch, ids))
-        parts = [(m[1], int(m[2])) if (m := _TWO_PART_ID.fullmatch(i)) else ("", 0) for i in ids]
+        strict = 2 * sum(bool(TASK_ID.fullmatch(i)) for i in ids) > len(ids)
+        parts = [(m[1], int(m[2])) if (m := _TWO_PART_ID.fullmatch(i)) else ("", 1) for i in ids]
         first = min(1, *(position for _, position in parts))  # words are counted from 0 or from 1
         blocks: list[list[Row]] = []
         for row, word_id, (before, now) in zip(self.rows, ids, pairwise([("?", -2), *parts]), strict=True):
             same, follows = now[0] == before[0], now[1] == before[1] + 1
-            restarts = now[1] == first and (row.after_blank or not same)
-            if strict and not (follows or restarts):
-                cause = f"the id {word_id} is out of sequence: a word is missing, repeated or moved"
+            restarts = now[1] == first and "" not in (now[0], before[0]) and (row.after_blank or not same)
+            if strict and not (TASK_ID.fullmatch(word_id) and (follows or restarts)):
+                cause = f"the id {word_id} is out of sequence: mistyped, or a word is missing, repeated or moved"
                 raise line_error(self.path, row.line, cause)
             if not blocks or restarts or (not same if strict else row.after_blank):
                 blocks.append([])

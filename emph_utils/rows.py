@@ -102,8 +102,9 @@ def _check_columns(path: Path | str, header: Row | None, rows: list[Row], separa
     for row in rows:
         if not header and (not row[0] or " " in row[0] or len(row.cells) < 2):
             raise line_error(path, row.line, f"expected an id and a word, not {' '.join(row.cells)[:60]!r}")
-        if separator != "\t" and (any(row.cells[width:]) or (separator == " " and len(row.cells) < width)):
-            cause = f"{len(row.cells)} columns, not {width}: a value is missing, or holds an unquoted {separator!r}"
+        extra = sum(map(bool, row.cells[width:])) - (separator == "\t")  # no word holds a tab, so one more is a note
+        if extra > 0 or (separator == " " and len(row.cells) < width):
+            cause = f"{len(row.cells)} columns, not {width}: a missing value or line break, or a stray {separator!r}"
             raise line_error(path, row.line, cause)
     if separator == "," and not header:
         for column in range(2, width - 1):
