@@ -1,5 +1,6 @@
 """Fixtures for the data that the repository cannot ship. Without it, a test skips and says why."""
 
+import functools
 from pathlib import Path
 
 import pytest
@@ -20,3 +21,16 @@ def peer_predictions() -> Path:
     if not folder.is_dir():
         pytest.skip("NOT TESTED: another team's predictions are not in ../shared/peer-predictions")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone(tmp_path_factory):
+    """tiny_backbone(architecture) is the folder of a tiny random model with its tokenizer."""
+
+    @functools.cache
+    def make(architecture="roberta"):
+        from tiny import save_backbone
+
+        return save_backbone(tmp_path_factory.mktemp(architecture), architecture)
+
+    return make

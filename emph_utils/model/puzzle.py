@@ -38,6 +38,7 @@ class InputFormat:
 
     def __init__(self, tokenizer: Tokenizer, query: str | None = None, pair_format: str = "tokenizer") -> None:
         self.tokenizer = tokenizer
+        self._unknown, self._special = tokenizer.unk_token_id, set(tokenizer.all_special_ids)
         # The tokenizer lays out a stand-in sentence once; real ones take its place.
         texts = (query, "a") if query else ("a",)
         layout = tokenizer(*texts, split_special_tokens=True, return_token_type_ids=True)
@@ -51,7 +52,11 @@ class InputFormat:
 
     def encode(self, words: Sequence[str]) -> Encoded:
         # Some tokenizers drop zero-width and control characters, and every word needs a token to get a score.
-        pieces = [ids or [self.tokenizer.unk_token_id] for ids in one_pass_encode(self.tokenizer, words)]
+        # SentencePiece finds special tokens in ordinary text, whatever it is told.
+        pieces = [
+            [self._unknown if token in self._special else token for token in ids] or [self._unknown]
+            for ids in one_pass_encode(self.tokenizer, words)
+        ]
         tokens = [
             *((token, kind, -1) for token, kind in self._before),
             *((token, self._type, word) for word, ids in enumerate(pieces) for token in ids),

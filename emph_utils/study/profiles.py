@@ -58,7 +58,7 @@ PROFILES = {
         name="cpu",
         caption="cpu profile: reduced protocol",
         protocols={"fpai": Protocol(folds=3), "ernie": Protocol(folds=3)},
-        reduction=_SHORT | {"tuned_layers": 4, "learning_rate": 2e-4},
+        reduction=_SHORT | {"tuned_layers": 4, "learning_rate": 4e-4},
         all_layers={"tuned_layers": None, "learning_rate": 5e-5},
     ),
     "paper": Profile(

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -88,6 +89,17 @@ class Store:
             if record := self._read(folder, run) or self._read(folder, run.predicting):
                 return record
         return None
+
+    def load(self, run: Run) -> Record:
+        if record := self.find(run):
+            return record
+        raise EmphError(f"The record of run {run.key} is missing from {self.folder}.")
+
+    def check_writable(self) -> None:
+        """Fail now, rather than after a run has been trained."""
+        probe = self.folder / f".{os.getpid()}.probe"
+        write_atomically(probe, b"probe")
+        probe.unlink()
 
     def save(self, record: Record) -> None:
         write_record(record, self.folder / f"{record.key}.npz")

@@ -1,0 +1,132 @@
+"""The lab: ask it for an experiment, and it loads the runs that it has and trains the rest."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from pathlib import Path
+
+from emph_utils import paths
+from emph_utils.errors import EmphError
+from emph_utils.recipes import ERNIE, FPAI, Recipe
+from emph_utils.study.profiles import choose_profile
+from emph_utils.study.records import Store
+from emph_utils.study.results import Grid, Results
+from emph_utils.study.runs import Run, fold_runs
+from emph_utils.study.work import train_missing
+
+_BASELINES = {"fpai": FPAI, "ernie": ERNIE}
+_NOISE_SEEDS = 3
+_planned: ContextVar[list[Run] | None] = ContextVar("planned", default=None)
+
+
+@contextmanager
+def planning() -> Iterator[list[Run]]:
+    """Within this block, labs only list the runs that they are asked for, and their results are empty."""
+    runs: list[Run] = []
+    token = _planned.set(runs)
+    try:
+        yield runs
+    finally:
+        _planned.reset(token)
+
+
+class Lab:
+    """Experiments under one profile. New records go to `out`/runs.
+
+    `fresh` sets the shipped records aside. `folds` and `seeds` override those of every experiment.
+    """
+
+    def __init__(
+        self,
+        profile: str | None = None,
+        *,
+        out: Path | str = "output",
+        fresh: bool = False,
+        folds: int | None = None,
+        seeds: int | None = None,
+    ) -> None:
+        for name, value, least in (("folds", folds, 2), ("seeds", seeds, 1)):
+            if value is not None and (type(value) is not int or value < least):
+                raise EmphError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        self.profile = choose_profile(profile)
+        self.corpus = self.profile.load_corpus()
+        self.out = Path(out).expanduser().absolute()
+        self._fresh, self._folds, self._seeds = fresh, folds, seeds
+
+    def store(self, fresh: bool = False) -> Store:
+        return Store(self.out / "runs", None if fresh or self._fresh else paths.RECORDED_RUNS)
+
+    def cross_validate(
+        self,
+        recipes: Mapping[str, Recipe],
+        *,
+        folds: int | None = None,
+        seeds: int | None = None,
+        fresh: bool = False,
+        train: bool = True,
+    ) -> Results:
+        """Out-of-fold predictions of each recipe, exactly as given: reduce a paper's with `profile.adapt` first.
+
+        Folds and seeds default to the profile's. With `train=False`, a recipe without records is "not run".
+        """
+        return self._results(self._grids(recipes, folds, seeds, self.profile.pools_dev), fresh, train)
+
+    def fold_ensembles(self, recipes: Mapping[str, Recipe], *, fresh: bool = False) -> Results:
+        """Cross-validation on train alone, in which every model also predicts dev and test."""
+        grids = self._grids(recipes, None, None, pools_dev=False)
+        return self._results({n: [[r.predicting for r in rs] for rs in grid] for n, grid in grids.items()}, fresh)
+
+    def train_to_dev(self, recipes: Mapping[str, Recipe], *, fresh: bool = False, train: bool = True) -> Results:
+        """One model of each recipe, which predicts dev and test. To stop early, it holds out an eighth of train."""
+        splits, precision = {"dev": self.corpus.dev, "test": self.corpus.test}, self.profile.precision()
+        grids = {}
+        for name, recipe in recipes.items():
+            if recipe.pseudo_labels != "none":
+                raise EmphError("Pseudo labels come from fold models: use fold_ensembles or cross_validate.")
+            run = Run(recipe, self.corpus.train, splits=splits, precision=precision)
+            run = fold_runs(recipe, run.train, 8, 0, splits, precision)[0] if recipe.patience else run
+            grids[name] = [[run.predicting]]
+        return self._results(grids, fresh, train)
+
+    def seed_study(self, system: str) -> Results:
+        """A system's baseline under three seeds or more. It gives the seed variance in that system's intervals."""
+        recipes = {"baseline": self.profile.adapt(_BASELINES[system])}
+        seeds = max(_NOISE_SEEDS, self._seeds or self.profile.protocols[system].seeds)
+        return self._results(self._grids(recipes, None, None, self.profile.pools_dev, exact_seeds=seeds))
+
+    def _grids(
+        self,
+        recipes: Mapping[str, Recipe],
+        folds: int | None,
+        seeds: int | None,
+        pools_dev: bool,
+        exact_seeds: int | None = None,
+    ) -> dict[str, Grid]:
+        if not recipes:
+            raise EmphError("An experiment needs at least one recipe.")
+        protocol = self.profile.protocols[next(iter(recipes.values())).system]  # one for all, so that rows pair up
+        protocol = replace(
+            protocol,
+            folds=self._folds or folds or protocol.folds,
+            seeds=exact_seeds or self._seeds or seeds or protocol.seeds,
+        )
+        corpus, precision = self.corpus, self.profile.precision()
+        sentences = corpus.train + corpus.dev if pools_dev else corpus.train
+        splits = {"test": corpus.test} if pools_dev else {"dev": corpus.dev, "test": corpus.test}
+        return {
+            name: [fold_runs(recipe, sentences, protocol.folds, n, splits, precision) for n in range(protocol.seeds)]
+            for name, recipe in recipes.items()
+        }
+
+    def _results(self, grids: Mapping[str, Grid], fresh: bool = False, train: bool = True) -> Results:
+        runs = [run for grid in grids.values() for seed in grid for run in seed]
+        store, planned, records = self.store(fresh), _planned.get(), {}
+        if planned is not None:
+            planned += runs if train else [run for run in runs if store.find(run)]
+        else:
+            unavailable = train_missing(runs, store) if train else {}
+            records = {run.key: record for run in runs if (record := store.find(run))}
+            if unavailable and not records:
+                raise next(iter(unavailable.values()))
+        return Results(grids, records, lambda: self.seed_study(runs[0].recipe.system).noise)

@@ -1,0 +1,88 @@
+"""Finding the notebooks, reading their experiments without running them, and executing them."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
+
+from emph_utils import paths
+from emph_utils.errors import EmphError
+from emph_utils.study.lab import planning
+from emph_utils.study.runs import Run
+
+
+def find_notebooks(only: Sequence[str] = ()) -> list[Path]:
+    """All of them, or those given by number ("5", "05") or by name."""
+    notebooks = {path.name[:2]: path for path in sorted(paths.NOTEBOOKS.glob("[0-9][0-9]_*.ipynb"))}
+    numbers = {Path(item).name.partition("_")[0].zfill(2): item for item in only}
+    for number, item in numbers.items():
+        if number not in notebooks:
+            raise EmphError(f"There is no notebook {item!r}. Choose from {', '.join(notebooks)}.")
+    return [path for number, path in notebooks.items() if not only or number in numbers]
+
+
+def read_notebook(path: Path) -> Any:
+    return nbformat.read(path, as_version=4)
+
+
+def planned_runs(path: Path, parameters: Mapping[str, Any]) -> list[Run]:
+    """The runs that a notebook asks for: its `parameters`, `setup` and `experiment` cells, with training off."""
+    cells = read_notebook(path).cells
+    if not any("experiment" in cell.metadata.get("tags", ()) for cell in cells):
+        return []
+    names: dict[str, Any] = {"__name__": "__main__"}
+    with planning() as runs:
+        for number, cell in enumerate(cells, start=1):
+            tags = set(cell.metadata.get("tags", ()))
+            if tags & {"parameters", "setup", "experiment"}:
+                try:
+                    exec(cell.source, names)
+                except Exception as error:
+                    raise EmphError(_failure(path, number, cell.source, type(error).__name__, str(error))) from error
+            if "parameters" in tags:
+                names.update(parameters)
+    return runs
+
+
+class _ThisPython(AsyncKernelManager):
+    """Ignores installed kernels, whose "python3" may be another environment's."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
+        self.kernel_spec.argv[0] = sys.executable
+
+
+def execute_notebook(path: Path, target: Path, parameters: Mapping[str, Any]) -> None:
+    """Run it through papermill into `target`, which is left as far as it got if a cell fails."""
+    if target.resolve() == path.resolve():
+        raise EmphError(f"That would overwrite {path}. Choose another --out.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        papermill.execute_notebook(
+            read_notebook(path),
+            str(target).replace("{", "{{").replace("}", "}}"),  # papermill formats the path
+            dict(parameters),
+            kernel_name="python3",
+            kernel_manager_class=_ThisPython,
+            progress_bar=False,
+            shutdown_kernel="immediate",
+            start_timeout=300,
+        )
+    except papermill.PapermillExecutionError as error:
+        # Its index counts from 0 and takes in the injected cell, so it is the cell's number in the source.
+        failure = _failure(path, error.cell_index, error.source, error.ename, error.evalue)
+        raise EmphError(f"{failure}\nThe partial notebook is {target}.") from error
+    except DeadKernelError as error:
+        raise EmphError(f"The kernel of {path.name} died, perhaps for lack of memory. See {target}.") from error
+
+
+def _failure(path: Path, number: int, source: str, kind: str, message: str) -> str:
+    first_line = source.strip().partition("\n")[0]
+    return f"{path.name} failed in cell {number}, which starts `{first_line}`:\n{kind}: {message}"

@@ -1,0 +1,69 @@
+"""How long training will take, and one bar that follows it."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+from emph_utils.study.runs import Run
+
+# Only for the estimate that is given before anything is loaded; the bar then follows the measured speed.
+_OPERATIONS_A_SECOND = 130e9  # two CPU cores, float32
+_WIDTH_AND_DEPTH = {"xxlarge": (4096, 12), "large": (1024, 24), "minilm": (384, 12), "": (768, 12)}
+_TOKENS_A_WORD = 1.15
+
+
+def estimated_seconds(run: Run) -> float:
+    recipe = run.recipe
+    width, depth = next(size for word, size in _WIDTH_AND_DEPTH.items() if word in recipe.backbone.lower())
+    top = max(layer if layer > 0 else depth + 1 + layer for layer in recipe.layers)
+    tuned = top if recipe.tuned_layers is None else min(recipe.tuned_layers, top)
+    overhead = 2 + (len(recipe.query.split()) + 2 if recipe.query else 0)
+    train, held_out, pool = (
+        sum(_TOKENS_A_WORD * len(sentence) + overhead for sentence in sentences)
+        for sentences in (run.train, run.held_out, run.splits["test"] if run.teachers else ())
+    )
+    # A token's forward pass through a layer takes 24 width² operations, and its backward pass twice that.
+    passes = tuned * recipe.epochs * (3 * (train + pool) + held_out) + (top - tuned) * held_out
+    return 1 + passes * 24 * width**2 / _OPERATIONS_A_SECOND
+
+
+def estimated_time(runs: Iterable[Run]) -> str:
+    seconds = sum(map(estimated_seconds, runs))
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class _NotebookLine:
+    """A file for tqdm that rewrites one output of a cell, so that a saved notebook holds no trail of bars."""
+
+    def __init__(self) -> None:
+        from IPython.display import display
+
+        self._handle = display({"text/plain": ""}, raw=True, display_id=True)
+
+    def write(self, text: str) -> None:
+        if text.strip() and self._handle:
+            self._handle.update({"text/plain": text.strip()}, raw=True)
+
+    def flush(self) -> None:
+        pass
+
+
+@contextmanager
+def progress_bar(runs: list[Run]) -> Iterator[tqdm]:
+    """It counts in estimated seconds."""
+    in_kernel = "ipykernel" in sys.modules and hasattr(sys.stderr, "pub_thread")
+    with tqdm(
+        total=sum(map(estimated_seconds, runs)) * (1 + 1e-9),  # rounding must not carry it past the end
+        desc=f"Training {len(runs)} runs, about {estimated_time(runs)} on two CPU cores",
+        bar_format="{desc} {percentage:3.0f}%|{bar:20}| {elapsed}, {remaining} left{postfix}",
+        file=_NotebookLine() if in_kernel else sys.stderr,
+        mininterval=1 if in_kernel or sys.stderr.isatty() else 60,  # a log file gets a line a minute
+        maxinterval=60,
+        miniters=0,
+        smoothing=0,
+    ) as bar:
+        yield bar

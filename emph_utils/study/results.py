@@ -1,0 +1,175 @@
+"""An experiment's records as scores, tables and ensembles. Every score is recomputed from predictions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from emph_utils.errors import EmphError
+from emph_utils.metrics import Scores, match_table, task_score
+from emph_utils.sentence import Sentence
+from emph_utils.study.records import Epoch, Record
+from emph_utils.study.runs import Run, Sentences
+from emph_utils.study.statistics import Estimate, RunNoise, estimate, run_noise
+
+Predictions = list[NDArray[np.float64]]  # for each sentence, a score per word
+Grid = Sequence[Sequence[Run]]  # by seed, then by fold
+
+
+def matches(sentences: Sequence[Sentence], predictions: Sequence[Scores]) -> NDArray[np.float64]:
+    return match_table([sentence.gold for sentence in sentences], predictions)
+
+
+def repeat_groups(sentences: Sequence[Sentence]) -> list[str]:
+    return [sentence.repeat_key for sentence in sentences]
+
+
+def average(members: Sequence[Predictions]) -> Predictions:
+    """An ensemble: each word's mean score."""
+    return [np.mean(scores, axis=0) for scores in zip(*members, strict=True)]
+
+
+def score_table(sentences: Sequence[Sentence], systems: Mapping[str, Sequence[Scores]]) -> pd.DataFrame:
+    """Match_1 to Match_4 and their mean, with an interval for the choice of sentences."""
+    rows = {}
+    for name, predictions in systems.items():
+        table = matches(sentences, predictions)
+        result = estimate(table, repeat_groups(sentences))
+        rows[name] = {f"match_{m}": task_score(table[:, [m - 1]]) for m in (1, 2, 3, 4)}
+        rows[name] |= {"score": result.value, "low": result.low, "high": result.high, "sentences": len(sentences)}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("system")
+
+
+class Results:
+    """What `Lab` returns: named recipes, each trained on the same folds with the same seeds."""
+
+    def __init__(
+        self, runs: Mapping[str, Grid], records: Mapping[str, Record], baseline_noise: Callable[[], RunNoise]
+    ) -> None:
+        self.runs, self._records, self._baseline_noise = runs, records, baseline_noise
+        self._matches: dict[tuple[str, Epoch], list[NDArray[np.float64]]] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """The recipes whose runs are all at hand. The others keep their rows in tables, marked "not run"."""
+        return [name for name, grid in self.runs.items() if all(r.key in self._records for rs in grid for r in rs)]
+
+    @property
+    def _grid(self) -> Grid:
+        return next(iter(self.runs.values()))
+
+    @cached_property
+    def sentences(self) -> Sentences:
+        """The held-out sentences, fold after fold."""
+        return tuple(sentence for run in self._grid[0] for sentence in run.held_out)
+
+    @cached_property
+    def folds(self) -> NDArray[np.int64]:
+        """The fold of each of `sentences`."""
+        return np.repeat(np.arange(len(self._grid[0])), [len(run.held_out) for run in self._grid[0]])
+
+    def records(self, name: str) -> list[tuple[Run, Record]]:
+        """A recipe's runs and their records, by seed and then by fold."""
+        if name not in self.names:
+            raise EmphError(f"There are no results for {name!r}. There are for: {', '.join(map(repr, self.names))}.")
+        return [(run, self._records[run.key]) for runs in self.runs[name] for run in runs]
+
+    def predictions(self, name: str, seed: int = 0, epoch: Epoch = "last") -> Predictions:
+        """Out of fold: each of `sentences` as scored by the model that did not train on it."""
+        folds = len(self._grid[0])
+        pairs = self.records(name)[seed * folds : (seed + 1) * folds]
+        return [scores for run, record in pairs for scores in record.predictions(run, "held_out", epoch)]
+
+    def seed_matches(self, name: str, epoch: Epoch = "last") -> list[NDArray[np.float64]]:
+        """For each seed, Match_1 to Match_4 of each of `sentences`."""
+        if (name, epoch) not in self._matches:
+            seeds = range(len(self._grid))
+            self._matches[name, epoch] = [matches(self.sentences, self.predictions(name, n, epoch)) for n in seeds]
+        return self._matches[name, epoch]
+
+    def matches(self, name: str, epoch: Epoch = "last") -> NDArray[np.float64]:
+        """The mean of `seed_matches`."""
+        return np.mean(self.seed_matches(name, epoch), axis=0)
+
+    def members(self, name: str, split: str = "dev") -> list[Predictions]:
+        """Each model's predictions for dev or test: at its best epoch if the recipe stops early, else at its last."""
+        return [
+            rec.predictions(run, split, "best" if run.recipe.patience else "last") for run, rec in self.records(name)
+        ]
+
+    def ensemble(self, name: str, split: str = "dev") -> Predictions:
+        return average(self.members(name, split))
+
+    @cached_property
+    def noise(self) -> RunNoise:
+        """Seed-to-seed variance: the first recipe's if it has three seeds, and otherwise its system's baseline's."""
+        if len(self._grid) < 3 or not self.names:
+            return self._baseline_noise()
+        return run_noise(self.seed_matches(self.names[0]), repeat_groups(self.sentences), self.folds)
+
+    def contrast(self, weights: Mapping[str, float], epoch: Epoch = "last", comparisons: int = 1) -> Estimate:
+        """A weighted sum of recipes' scores, paired by sentence: {"a": 1, "b": -1} is a less b."""
+        table = sum(weight * self.matches(name, epoch) for name, weight in weights.items())
+        noise_weight = sum(weight**2 for weight in weights.values()) / (len(self._grid) * len(self._grid[0]))
+        groups = repeat_groups(self.sentences)
+        return estimate(table, groups, noise=self.noise, noise_weight=noise_weight, comparisons=comparisons)
+
+    def difference(self, name: str, against: str, epoch: Epoch = "last", comparisons: int = 1) -> Estimate:
+        return self.contrast({name: 1, against: -1}, epoch, comparisons)
+
+    def table(self) -> pd.DataFrame:
+        """Each recipe's out-of-fold score at the last epoch, with its interval, and at each run's best epoch."""
+        rows = {}
+        for name in self.names:
+            last = self.contrast({name: 1})
+            best = task_score(self.matches(name, "best"))
+            rows[name] = {"score": last.value, "low": last.low, "high": last.high, "best epoch": best}
+        return self._frame(rows, ["score", "low", "high", "best epoch"])
+
+    def compare(self, against: str, epoch: Epoch = "last", comparisons: int | None = None) -> pd.DataFrame:
+        """Each recipe's difference from one of them. The intervals hold together, over all the table's rows."""
+        self.records(against)
+        rows = {name: {"score": task_score(self.matches(name, epoch))} for name in self.names}
+        for name in rows.keys() - {against}:
+            d = self.difference(name, against, epoch, comparisons or len(rows) - 1)
+            rows[name] |= {"difference": d.value, "low": d.low, "high": d.high}
+        return self._frame(rows, ["score", "difference", "low", "high"])
+
+    def _frame(self, rows: Mapping[str, Mapping[str, float]], columns: list[str]) -> pd.DataFrame:
+        frame = pd.DataFrame([rows.get(name, {}) for name in self.runs], list(self.runs), columns, dtype=float)
+        frame = frame.assign(folds=len(self._grid[0]), seeds=len(self._grid), sentences=len(self.sentences))
+        if len(rows) < len(self.runs):
+            frame["note"] = ["" if name in rows else "not run" for name in self.runs]
+        return frame.rename_axis("recipe")
+
+    def by_run(self) -> pd.DataFrame:
+        """A row for each run: its fold's score at the last and the best epoch, and what it cost."""
+        rows = []
+        for name in self.names:
+            for n, (_, record) in enumerate(self.records(name)):
+                seed, fold = divmod(n, len(self._grid[0]))
+                row = {"recipe": name, "seed": seed, "fold": fold}
+                row["score"] = task_score(self.seed_matches(name)[seed][self.folds == fold])
+                row["best epoch"] = task_score(self.seed_matches(name, "best")[seed][self.folds == fold])
+                rows.append(row | {key: record.provenance[key] for key in ("tokens", "seconds", "processor_seconds")})
+        return pd.DataFrame(rows)
+
+    def curves(self) -> pd.DataFrame:
+        """A row for each epoch of each run, as logged in training."""
+        rows = []
+        for name in self.names:
+            for n, (_, record) in enumerate(self.records(name)):
+                seed, fold = divmod(n, len(self._grid[0]))
+                for epoch, losses in enumerate(record.curve["train_loss"]):
+                    row = {
+                        "recipe": name,
+                        "seed": seed,
+                        "fold": fold,
+                        "epoch": epoch + 1,
+                        "train_loss": np.mean(losses),
+                    }
+                    logged = [key for key in ("held_out_score", "held_out_mse") if record.curve[key]]
+                    rows.append(row | {key: record.curve[key][epoch] for key in logged})
+        return pd.DataFrame(rows)

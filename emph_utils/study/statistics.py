@@ -1,0 +1,101 @@
+"""95% intervals that allow for the luck of the sentences and of the training seed, and the verdicts they give."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+from emph_utils.metrics import task_score
+
+_RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+    standard_error: float
+
+    @property
+    def detectable(self) -> float:
+        """The smallest true effect that this experiment would resolve four times in five."""
+        return (self.high - self.low) / 2 + float(stats.norm.ppf(0.8)) * self.standard_error
+
+    def __format__(self, spec: str) -> str:
+        return "{:{spec}} ({:{spec}} to {:{spec}})".format(self.value, self.low, self.high, spec=spec or ".3f")
+
+
+@dataclass(frozen=True)
+class RunNoise:
+    """How one fold's score varies from seed to seed."""
+
+    variance: float  # all of it
+    shared: float  # the part common to a run's sentences, which resampling sentences cannot see
+    degrees_of_freedom: int
+
+
+def estimate(
+    table: ArrayLike,
+    groups: ArrayLike,
+    *,
+    weights: Sequence[float] | None = None,
+    noise: RunNoise | None = None,
+    noise_weight: float = 0.0,
+    comparisons: int = 1,
+) -> Estimate:
+    """The mean of a table's column means, or their sum under `weights`. NaN entries don't count.
+
+    A row is a sentence, and rows of one group are resampled together. For a paired comparison, pass the difference
+    of two tables. `noise_weight` is Σ 1/runs over the recipes involved. `comparisons` is the size of the family,
+    all of whose intervals then hold at once (Bonferroni).
+    """
+    values = np.asarray(table, dtype=np.float64)
+    values = values.reshape(len(values), -1)
+    counted = ~np.isnan(values)
+    used = counted.any(axis=0)
+    group = np.unique(np.asarray(groups), return_inverse=True)[1]
+    if not used.any() or (weights is not None and not used.all()) or group.max() == 0:
+        return Estimate(math.nan, math.nan, math.nan, math.nan)
+    values, counted = values[:, used], counted[:, used]
+    weight = np.full(used.sum(), 1 / used.sum()) if weights is None else np.asarray(weights)
+    means = np.nanmean(values, axis=0)
+
+    # To first order the statistic is a sum over sentences, which stays defined when a resample misses a column.
+    influence = np.bincount(group, np.where(counted, values - means, 0) / counted.sum(axis=0) @ weight)
+    variance, freedom = 0.0, float(group.max())
+    if influence.any():
+        resampled = stats.bootstrap((influence,), np.sum, n_resamples=_RESAMPLES, method="percentile", rng=0)
+        variance = float(resampled.standard_error) ** 2
+    if noise and noise_weight and noise.variance:
+        variance += noise_weight * noise.shared
+        # Satterthwaite: a few seeds pin the noise down poorly, and Student's t allows for that.
+        share = min(1.0, noise_weight * noise.variance / variance) if variance else 1.0
+        freedom = min(freedom, noise.degrees_of_freedom / share**2)
+    value, error = float(means @ weight), math.sqrt(variance)
+    margin = float(stats.t.ppf(1 - 0.025 / comparisons, freedom)) * error
+    return Estimate(value, value - margin, value + margin, error)
+
+
+def run_noise(tables: Sequence[NDArray[np.float64]], groups: ArrayLike, folds: ArrayLike) -> RunNoise:
+    """From one recipe's out-of-fold match tables under two or more seeds."""
+    groups, folds = np.asarray(groups), np.asarray(folds)
+    between, within = [], []
+    for fold in np.unique(folds):
+        rows = folds == fold
+        between.append(np.var([task_score(table[rows]) for table in tables], ddof=1))
+        within += [estimate((a - b)[rows], groups[rows]).standard_error ** 2 / 2 for a, b in combinations(tables, 2)]
+    variance = float(np.mean(between))
+    return RunNoise(variance, max(0.0, variance - float(np.mean(within))), len(between) * (len(tables) - 1))
+
+
+def verdict(result: Estimate, *, above: float | None = None, below: float | None = None) -> str:
+    """Whether the truth lies above one threshold, or below one. With neither, the threshold is above 0."""
+    if below is not None:
+        return "holds" if result.high < below else "contradicted" if result.low > below else "not resolved"
+    threshold = above or 0.0
+    return "holds" if result.low > threshold else "contradicted" if result.high < threshold else "not resolved"

@@ -1,0 +1,56 @@
+"""Working through the runs that a store lacks."""
+
+import os
+import sys
+from collections.abc import Iterable
+
+from emph_utils.errors import BackboneUnavailableError, EmphError
+from emph_utils.study.progress import estimated_seconds, progress_bar
+from emph_utils.study.records import Store
+from emph_utils.study.runs import Run
+
+
+def distinct(runs: Iterable[Run]) -> list[Run]:
+    """Each training once, teachers before their students. Of twins, the one that predicts dev and test stays."""
+    chosen: dict[str, Run] = {}
+    for run in runs:
+        for each in (*run.teachers, run):
+            if each.predicts or each.predicting.key not in chosen:
+                chosen[each.predicting.key] = each
+    return list(chosen.values())
+
+
+def missing(runs: Iterable[Run], store: Store) -> list[Run]:
+    return [run for run in distinct(runs) if store.find(run) is None]
+
+
+def train_missing(runs: Iterable[Run], store: Store) -> dict[str, BackboneUnavailableError]:
+    """Save each record as it is made. A backbone that cannot be loaded stops only its own runs, and is returned."""
+    todo = missing(runs, store)
+    if not todo:
+        return {}
+    if os.environ.get("EMPH_NO_TRAINING"):
+        raise EmphError(f"{len(todo)} runs are not recorded, and EMPH_NO_TRAINING forbids training them.")
+    store.check_writable()
+    from emph_utils.study.execute import execute
+
+    first_use = list(dict.fromkeys(run.frozen_part for run in todo))
+    todo.sort(key=lambda run: first_use.index(run.frozen_part))  # stable, so teachers stay ahead
+    unavailable: dict[str, BackboneUnavailableError] = {}
+    with progress_bar(todo) as bar:
+        for number, run in enumerate(todo, start=1):
+            start, size = bar.n, estimated_seconds(run)
+
+            def advance(share: float, start: float = start, size: float = size) -> None:
+                bar.update(start + share * size - bar.n)
+
+            bar.set_postfix_str(f"run {number}", refresh=False)
+            # Another process may have finished the run meanwhile.
+            if run.recipe.backbone not in unavailable and store.find(run) is None:
+                try:
+                    store.save(execute(run, [store.load(teacher) for teacher in run.teachers], advance))
+                except BackboneUnavailableError as error:
+                    unavailable[run.recipe.backbone] = error
+                    print(f"\n{error}", file=sys.stderr)
+            advance(1)
+    return unavailable

@@ -1,0 +1,62 @@
+"""Tiny random backbones and a planted pattern, the same on every machine."""
+
+import string
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
+
+from emph_utils.sentence import Sentence
+
+ARCHITECTURES = ("bert", "roberta", "xlm-roberta", "albert", "ernie")
+LOUD = ("free", "sale", "today")
+QUIET = ("the", "of", "and", "at", "our", "shop", "is", "for", "Cafe", "#mud", "open")
+
+
+def save_backbone(folder, architecture, dropout=0.1):
+    """Four layers of width 16. Common words are one token, and others are spelled out in pieces."""
+    characters = string.ascii_letters + string.digits + string.punctuation
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", *characters, *(f"##{c}" for c in characters), *LOUD[:2], *QUIET[:8]]
+    vocabulary = {token: n for n, token in enumerate(tokens)}
+    tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    roberta = "roberta" in architecture
+    pair = "<s> $A </s> </s> $B </s>" if roberta else "<s> $A </s> $B:1 </s>:1"
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A </s>", pair, [("<s>", 0), ("</s>", 2)])
+    special = {"cls_token": "<s>", "sep_token": "</s>", "pad_token": "<pad>", "unk_token": "<unk>"}
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(folder)
+
+    extra = {"albert": {"embedding_size": 8}, "ernie": {"use_task_id": True}}.get(architecture, {})
+    config = AutoConfig.for_model(
+        architecture,
+        vocab_size=len(tokens),
+        hidden_size=16,
+        intermediate_size=32,
+        num_hidden_layers=4,
+        num_attention_heads=2,
+        max_position_embeddings=130,
+        type_vocab_size=1 if roberta else 2,
+        pad_token_id=1,
+        hidden_dropout_prob=dropout,
+        attention_probs_dropout_prob=dropout,
+        **extra,
+    )
+    model, rng = AutoModel.from_config(config), np.random.default_rng(0)
+    with torch.no_grad():
+        for name, parameter in sorted(model.named_parameters()):
+            centre = 1.0 if "norm.weight" in name.lower() else 0.0
+            spread = 1.0 if "word_embeddings" in name else 0.2
+            parameter.copy_(torch.from_numpy(centre + spread * (2 * rng.random(parameter.shape) - 1)))
+    model.save_pretrained(folder)
+    return str(folder)
+
+
+def planted(count, seed=0):
+    """Distinct sentences of three to eight words, in which the one loud word is the emphasised one."""
+    rng, sentences = np.random.default_rng(seed), {}
+    while len(sentences) < count:
+        words = [QUIET[int(n * len(QUIET))] for n in rng.random(2 + int(6 * rng.random()))]
+        words.insert(int(rng.random() * (len(words) + 1)), LOUD[int(rng.random() * len(LOUD))])
+        sentences[tuple(words)] = Sentence(tuple(words), tuple(0.9 if word in LOUD else 0.1 for word in words))
+    return tuple(sentences.values())
