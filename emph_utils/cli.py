@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -48,7 +49,8 @@ def _score(arguments: argparse.Namespace) -> None:
 def _reproduce(a: argparse.Namespace) -> None:
     from emph_utils.study.reproduce import reproduce
 
-    reproduce(profile=a.profile, only=a.only, folds=a.folds, seeds=a.seeds, out=a.out, fresh=a.fresh, plan=a.plan)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind as on Ctrl-C, so that the kernel is stopped
+    reproduce(**{name: value for name, value in vars(a).items() if name != "run"})
 
 
 def _at_least(least: int, text: str) -> int:
@@ -80,6 +82,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--seeds", type=partial(_at_least, 1), metavar="N", help="override the profile's number of seeds")
     add("--out", type=Path, default=Path("output"), metavar="DIR", help="where to write (default: output)")
     add("--fresh", action="store_true", help="set the shipped runs aside and retrain")
+    add("--train-all", action="store_true", help="also train the long experiments that have no shipped runs")
+    add("--scheduler", metavar="ADDRESS", help="train on the workers of this Dask scheduler")
     add("--plan", action="store_true", help="list the runs at hand and the runs to train, and train nothing")
 
     score = commands.add_parser("score", help="score predictions with the task's metric, Match_m")

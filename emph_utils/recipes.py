@@ -117,5 +117,18 @@ FPAI = Recipe(
 ERNIE = Recipe(system="ernie", fusion="none", loss="mse", learning_rate=2e-5, batch_size=32, epochs=10, patience=3)
 """ERNIE's section 3.1 on RoBERTa-base. The paper gives no learning rate, batch size or patience: these are ours."""
 
+ADAPTER = Recipe(
+    layers=(-2, -1),
+    lexical_features=True,
+    tuned_layers=10,
+    adapter_rank=16,
+    learning_rate=7e-4,
+    output_learning_rate=1e-3,
+    schedule="linear",
+    batch_size=16,
+    epochs=3,
+)
+"""The default model's: small enough to ship, and quick to train on a CPU."""
+
 ERNIE_AUGMENTATION: dict[str, Any] = {"remove_word": 0.01, "uppercase_word": 0.05, "reverse_sentence": 0.10}
 """ERNIE's Table 2, for `replace(recipe, **ERNIE_AUGMENTATION)`."""

@@ -18,6 +18,7 @@ AttentionInterface.register("emph_packed", packed_attention)
 
 # oneDNN compiles and keeps a kernel for every shape that it meets, so a row is rounded up with idle tokens.
 _ROW_MULTIPLE = 16
+ADAPTER_SCALE = 2  # a weight becomes W + 2·up·down; saved models depend on this
 
 
 class _TunedRows(nn.Module):
@@ -143,4 +144,4 @@ def _add_adapters(layers: nn.ModuleList, rank: int) -> None:
 
     distinct = nn.ModuleList(dict.fromkeys(layers))
     targets = [name for name, module in distinct.named_modules() if isinstance(module, nn.Linear)]
-    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets), distinct)
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=ADAPTER_SCALE * rank, target_modules=targets), distinct)

@@ -1,0 +1,88 @@
+"""A saved model: its recipe, its backbone's revision and what training changed, in one safetensors file."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from emph_utils.errors import EmphError
+from emph_utils.files import write_atomically
+from emph_utils.model.encoder import ADAPTER_SCALE
+from emph_utils.model.network import Network
+from emph_utils.recipes import Recipe
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.safetensors"  # its name inside a model's folder
+_WORDS = "encoder.embeddings.word_embeddings"
+_STORED_NAMES = {".lora_A.default.weight": ".adapter_down", ".lora_B.default.weight": ".adapter_up"}
+
+
+def save_model(network: Network, path: Path, notes: Mapping[str, Any] | None = None) -> None:
+    """Write a newly trained network. `notes` is any JSON worth keeping with it, such as how it was made."""
+    tensors = {}
+    for name, tensor in network.trained_tensors().items():
+        for ours, stored in _STORED_NAMES.items():  # the format must not depend on peft's names
+            name = name.replace(ours, stored)
+        tensors[name] = tensor.contiguous()
+    if f"{_WORDS}.rows" in tensors:
+        tensors[f"{_WORDS}.ids"] = network.get_buffer(f"{_WORDS}.ids").cpu()
+    recipe = network.recipe
+    if Path(recipe.backbone).is_dir():
+        recipe = replace(recipe, backbone=str(Path(recipe.backbone).resolve()))
+    about = {
+        "format_version": FORMAT_VERSION,
+        "recipe": recipe.settings(),
+        "backbone_revision": network.revision,
+        "notes": dict(notes or {}),
+    }
+    write_atomically(path, save(tensors, {"emph": json.dumps(about)}))
+
+
+def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """What a model's file or folder says about itself, and its tensors. No backbone is loaded."""
+    path = path / MODEL_FILE if path.is_dir() else path
+    if not path.is_file():
+        raise EmphError(f"There is no model at {path}. `emph train` makes one.")
+    try:
+        with safe_open(path, "pt") as file:
+            about = json.loads(file.metadata()["emph"])
+            if about["format_version"] <= FORMAT_VERSION:
+                return about, {name: file.get_tensor(name) for name in list(file.keys())}
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise EmphError(f"{path} is damaged, or is not a model that `emph train` saved.") from error
+    raise EmphError(
+        f"The model {path} has format {about['format_version']}, and this release reads up to {FORMAT_VERSION}. "
+        "Upgrade emph-utils."
+    )
+
+
+@torch.no_grad()
+def load_model(path: Path) -> Network:
+    """A network for prediction, on the CPU. Adapters are added into the weights, so they cost no time."""
+    about, tensors = read_model(path)
+    try:
+        recipe = Recipe(**about["recipe"])
+    except TypeError as error:
+        raise EmphError(f"The model {path} has a setting that this release lacks. Upgrade emph-utils.") from error
+    with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random stream
+        network = Network(replace(recipe, adapter_rank=0), about["backbone_revision"]).requires_grad_(False)
+    network.recipe = recipe
+    try:
+        for name in sorted({*tensors, *(f"head.{name}" for name, _ in network.head.named_parameters())}):
+            module, _, part = name.rpartition(".")
+            if part == "adapter_up":
+                change = tensors[name] @ tensors[f"{module}.adapter_down"]
+                network.get_parameter(f"{module}.weight").add_(change, alpha=ADAPTER_SCALE)
+            elif part == "rows":
+                network.get_parameter(f"{module}.weight")[tensors[f"{module}.ids"]] = tensors[name]
+            elif part not in ("adapter_down", "ids"):
+                network.get_parameter(name).copy_(tensors[name].view_as(network.get_parameter(name)))
+    except (AttributeError, IndexError, KeyError, RuntimeError) as error:
+        raise EmphError(f"The model {path} does not fit its backbone, {recipe.backbone}.") from error
+    return network

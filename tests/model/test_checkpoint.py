@@ -1,0 +1,76 @@
+"""A saved model predicts what the trained one did."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from safetensors.torch import save_file
+from tiny import ARCHITECTURES, planted
+
+from emph_utils.errors import EmphError
+from emph_utils.model.checkpoint import MODEL_FILE, load_model, read_model, save_model
+from emph_utils.model.training import train
+from emph_utils.recipes import Recipe
+
+BASE = Recipe(query="the shop", layers=(3, 4), lexical_features=True, learning_rate=1e-2, batch_size=8, epochs=1)
+TUNINGS = {
+    "everything": {"fusion": "cnn", "position_bias": True},
+    "top layers": {"tuned_layers": 2},
+    "adapters": {"tuned_layers": 2, "adapter_rank": 2},
+    "adapters everywhere": {"adapter_rank": 2, "fusion": "none"},
+}
+
+
+def scores(network):
+    texts = [sentence.words for sentence in planted(5, seed=9)] + [("Unseen", "QUIZ", "!")]
+    return np.concatenate(network.predict([network.encode(words) for words in texts]))
+
+
+@pytest.fixture
+def saved(tiny_backbone, tmp_path):
+    network = train(replace(BASE, backbone=tiny_backbone(), tuned_layers=1), planted(8)).network
+    save_model(network, tmp_path / MODEL_FILE, {"made": "here"})
+    return tmp_path / MODEL_FILE
+
+
+@pytest.mark.parametrize("tuning", TUNINGS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_loaded_model_gives_the_same_scores(tiny_backbone, tmp_path, architecture, tuning):
+    recipe = replace(BASE, backbone=tiny_backbone(architecture), **TUNINGS[tuning])
+    network = train(recipe, planted(24)).network
+    save_model(network, tmp_path / MODEL_FILE)
+    loaded = load_model(tmp_path)
+    assert loaded.recipe == recipe
+    np.testing.assert_allclose(scores(loaded), scores(network), atol=1e-5)
+
+
+def test_notes_are_kept(saved):
+    assert read_model(saved)[0]["notes"] == {"made": "here"}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda about, tensors: about.update(format_version=2), "has format 2"),
+        (lambda about, tensors: about["recipe"].update(sparkle=True), "a setting that this release lacks"),
+        (lambda about, tensors: tensors.pop("head.output.weight"), "does not fit"),
+        (lambda about, tensors: about["recipe"].update(lexical_features=False), "does not fit"),
+    ],
+)
+def test_a_model_that_cannot_be_read_whole_is_refused(saved, change, message):
+    about, tensors = read_model(saved)
+    change(about, tensors)
+    save_file(tensors, saved.with_name("changed"), {"emph": json.dumps(about)})
+    with pytest.raises(EmphError, match=message):
+        load_model(saved.with_name("changed"))
+
+
+def test_missing_cut_and_foreign_files_are_named(saved, tmp_path):
+    with pytest.raises(EmphError, match="no model at"):
+        load_model(tmp_path / "nowhere")
+    save_file(read_model(saved)[1], tmp_path / "foreign")
+    (tmp_path / "cut").write_bytes(saved.read_bytes()[:-10])
+    for name in ("foreign", "cut"):
+        with pytest.raises(EmphError, match=f"{name} is damaged"):
+            load_model(tmp_path / name)
