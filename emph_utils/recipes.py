@@ -132,3 +132,11 @@ ADAPTER = Recipe(
 
 ERNIE_AUGMENTATION: dict[str, Any] = {"remove_word": 0.01, "uppercase_word": 0.05, "reverse_sentence": 0.10}
 """ERNIE's Table 2, for `replace(recipe, **ERNIE_AUGMENTATION)`."""
+
+ERNIE_STRATEGIES: dict[str, dict[str, Any]] = {
+    "plain": {},
+    "pairwise loss": {"pairwise_weight": 1.0},
+    "lexical features": {"lexical_features": True},
+    "augmentation": ERNIE_AUGMENTATION,
+}
+"""The rows of ERNIE's Table 4, each as a change to its recipe."""

@@ -6,27 +6,16 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from importlib.metadata import version
-
-import numpy as np
+from typing import Any
 
 from emph_utils import paths
 from emph_utils.model.device import describe
 from emph_utils.model.network import FrozenStates
 from emph_utils.model.training import train
-from emph_utils.sentence import Sentence
-from emph_utils.study.records import Record, to_fixed_point
+from emph_utils.study.records import Record, pseudo_labelled, to_fixed_point
 from emph_utils.study.runs import COMPONENT_VERSIONS, Run, components
 
 _LIBRARIES = ("emph-utils", "torch", "transformers", "tokenizers", "peft", "numpy")
-
-
-def pseudo_labelled(run: Run, teachers: Sequence[Record]) -> list[Sentence]:
-    """The pool, labelled with the mean of the teachers' last epochs. Their best epochs were chosen on held-out data."""
-    if not teachers:
-        return []
-    scores = [record.predictions(teacher, "test") for teacher, record in zip(run.teachers, teachers, strict=True)]
-    labels = {n: np.mean([each[n] for each in scores], axis=0).clip(0, 1) for n in run.pseudo_label_pool}
-    return [Sentence(run.splits["test"][n].words, tuple(labels[n].tolist())) for n in labels]
 
 
 def execute(run: Run, teachers: Sequence[Record] = (), on_progress: Callable[[float], None] = lambda _: None) -> Record:
@@ -69,14 +58,18 @@ def execute(run: Run, teachers: Sequence[Record] = (), on_progress: Callable[[fl
         "precision": run.precision,
         "sentences": len(sentences),
         "tokens": training.tokens,
-        "commit": _commit(),
-        "libraries": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
+        **software(),
         "backbone_revision": network.revision,
         "device": describe(network.device),
         "seconds": round(time.perf_counter() - started, 1),
         "processor_seconds": round(time.process_time() - started_cpu, 1),
     }
     return Record(run.key, outputs, curve, provenance)
+
+
+def software() -> dict[str, Any]:
+    libraries = {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
+    return {"commit": _commit(), "libraries": libraries}
 
 
 @lru_cache(maxsize=1)  # a few hundred MB each, so only the latest is kept

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from emph_utils import paths
@@ -17,16 +17,24 @@ from emph_utils.study.work import train_missing
 
 _BASELINES = {"fpai": FPAI, "ernie": ERNIE}
 _NOISE_SEEDS = 3
-_planned: ContextVar[list[Run] | None] = ContextVar("planned", default=None)
+
+
+@dataclass(frozen=True)
+class Plan:
+    runs: list[Run] = field(default_factory=list)
+    optional: list[Run] = field(default_factory=list)  # used if they are at hand, and trained only on request
+
+
+_planned: ContextVar[Plan | None] = ContextVar("planned", default=None)
 
 
 @contextmanager
-def planning() -> Iterator[list[Run]]:
+def planning() -> Iterator[Plan]:
     """Within this block, labs only list the runs that they are asked for, and their results are empty."""
-    runs: list[Run] = []
-    token = _planned.set(runs)
+    plan = Plan()
+    token = _planned.set(plan)
     try:
-        yield runs
+        yield plan
     finally:
         _planned.reset(token)
 
@@ -64,20 +72,26 @@ class Lab:
         folds: int | None = None,
         seeds: int | None = None,
         fresh: bool = False,
-        train: bool = True,
+        optional: bool = False,
     ) -> Results:
         """Out-of-fold predictions of each recipe, exactly as given: reduce a paper's with `profile.adapt` first.
 
-        Folds and seeds default to the profile's. With `train=False`, a recipe without records is "not run".
+        Folds and seeds default to the profile's. Under `cpu`, an `optional` experiment trains nothing that was
+        never recorded, and marks those recipes "not run"; `emph reproduce --train-all` trains them.
         """
-        return self._results(self._grids(recipes, folds, seeds, self.profile.pools_dev), fresh, train)
+        return self._results(self._grids(recipes, folds, seeds, self.profile.pools_dev), fresh, optional)
 
     def fold_ensembles(self, recipes: Mapping[str, Recipe], *, fresh: bool = False) -> Results:
         """Cross-validation on train alone, in which every model also predicts dev and test."""
         grids = self._grids(recipes, None, None, pools_dev=False)
         return self._results({n: [[r.predicting for r in rs] for rs in grid] for n, grid in grids.items()}, fresh)
 
-    def train_to_dev(self, recipes: Mapping[str, Recipe], *, fresh: bool = False, train: bool = True) -> Results:
+    def first_fold(self, recipes: Mapping[str, Recipe], *, fresh: bool = False, optional: bool = False) -> Results:
+        """The first run of each fold ensemble, for recipes too long to cross-validate."""
+        grids = self._grids(recipes, None, None, pools_dev=False)
+        return self._results({name: [[grid[0][0].predicting]] for name, grid in grids.items()}, fresh, optional)
+
+    def train_to_dev(self, recipes: Mapping[str, Recipe], *, fresh: bool = False, optional: bool = False) -> Results:
         """One model of each recipe, which predicts dev and test. To stop early, it holds out an eighth of train."""
         splits, precision = {"dev": self.corpus.dev, "test": self.corpus.test}, self.profile.precision()
         grids = {}
@@ -87,7 +101,7 @@ class Lab:
             run = Run(recipe, self.corpus.train, splits=splits, precision=precision)
             run = fold_runs(recipe, run.train, 8, 0, splits, precision)[0] if recipe.patience else run
             grids[name] = [[run.predicting]]
-        return self._results(grids, fresh, train)
+        return self._results(grids, fresh, optional)
 
     def seed_study(self, system: str) -> Results:
         """A system's baseline under three seeds or more. It gives the seed variance in that system's intervals."""
@@ -119,14 +133,17 @@ class Lab:
             for name, recipe in recipes.items()
         }
 
-    def _results(self, grids: Mapping[str, Grid], fresh: bool = False, train: bool = True) -> Results:
+    def _results(self, grids: Mapping[str, Grid], fresh: bool = False, optional: bool = False) -> Results:
         runs = [run for grid in grids.values() for seed in grid for run in seed]
-        store, planned, records = self.store(fresh), _planned.get(), {}
-        if planned is not None:
-            planned += runs if train else [run for run in runs if store.find(run)]
+        store, plan, records = self.store(fresh), _planned.get(), {}
+        shipped = Store(paths.RECORDED_RUNS)
+        needed = [run for run in runs if shipped.find(run)] if optional and self.profile.name == "cpu" else runs
+        if plan:
+            plan.runs.extend(needed)
+            plan.optional.extend(run for run in runs if run not in needed)
         else:
-            unavailable = train_missing(runs, store) if train else {}
+            unavailable = train_missing(needed, store)
             records = {run.key: record for run in runs if (record := store.find(run))}
-            if unavailable and not records:
+            if unavailable and not records and not optional:
                 raise next(iter(unavailable.values()))
         return Results(grids, records, lambda: self.seed_study(runs[0].recipe.system).noise)

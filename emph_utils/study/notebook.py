@@ -2,6 +2,7 @@
 
 import ast
 import os
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -38,7 +39,7 @@ def flag(name: str, value: bool | str) -> bool:
 
 def check_parameter_names(cells: list[str]) -> None:
     """Papermill only warns of a misspelt parameter. Its injected cell follows the `parameters` cell: compare them."""
-    for declared, injected in zip(cells, cells[1:], strict=False):
+    for declared, injected in pairwise(cells):
         if injected.startswith("# Parameters\n") and "profile" in (known := _assigned(declared)):
             for name in _assigned(injected):
                 if name not in known:

@@ -13,8 +13,7 @@ from nbclient.exceptions import DeadKernelError
 
 from emph_utils import paths
 from emph_utils.errors import EmphError
-from emph_utils.study.lab import planning
-from emph_utils.study.runs import Run
+from emph_utils.study.lab import Plan, planning
 
 
 def find_notebooks(only: Sequence[str] = ()) -> list[Path]:
@@ -31,13 +30,13 @@ def read_notebook(path: Path) -> Any:
     return nbformat.read(path, as_version=4)
 
 
-def planned_runs(path: Path, parameters: Mapping[str, Any]) -> list[Run]:
+def planned_runs(path: Path, parameters: Mapping[str, Any]) -> Plan:
     """The runs that a notebook asks for: its `parameters`, `setup` and `experiment` cells, with training off."""
     cells = read_notebook(path).cells
     if not any("experiment" in cell.metadata.get("tags", ()) for cell in cells):
-        return []
+        return Plan()
     names: dict[str, Any] = {"__name__": "__main__"}
-    with planning() as runs:
+    with planning() as plan:
         for number, cell in enumerate(cells, start=1):
             tags = set(cell.metadata.get("tags", ()))
             if tags & {"parameters", "setup", "experiment"}:
@@ -47,7 +46,7 @@ def planned_runs(path: Path, parameters: Mapping[str, Any]) -> list[Run]:
                     raise EmphError(_failure(path, number, cell.source, type(error).__name__, str(error))) from error
             if "parameters" in tags:
                 names.update(parameters)
-    return runs
+    return plan
 
 
 class _ThisPython(AsyncKernelManager):

@@ -37,6 +37,10 @@ class Profile:
     def precision(self) -> str:
         if not self.mixed_precision:
             return "float32"
+        if precision := os.environ.get("EMPH_PRECISION"):  # runs may have been trained on another machine's device
+            if precision not in ("float32", "bfloat16"):
+                raise EmphError(f"EMPH_PRECISION must be float32 or bfloat16, not {precision!r}.")
+            return precision
         from emph_utils.model.device import fastest_precision, pick_device
 
         return fastest_precision(pick_device())

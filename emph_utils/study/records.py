@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from emph_utils.errors import EmphError
 from emph_utils.files import write_atomically
 from emph_utils.labels import reverse_softmax
+from emph_utils.sentence import Sentence
 from emph_utils.study.runs import Run
 
 FORMAT_VERSION = 1
@@ -42,6 +43,15 @@ class Record:
         scores = reverse_softmax(scores) if run.recipe.softmax_labels else scores
         sentences = run.held_out if split == "held_out" else run.splits[split]
         return np.split(scores, list(accumulate(map(len, sentences)))[:-1])
+
+
+def pseudo_labelled(run: Run, teachers: Sequence[Record]) -> list[Sentence]:
+    """The pool, labelled with the mean of the teachers' last epochs. Their best epochs were chosen on held-out data."""
+    if not teachers:
+        return []
+    scores = [record.predictions(teacher, "test") for teacher, record in zip(run.teachers, teachers, strict=True)]
+    labels = {n: np.mean([each[n] for each in scores], axis=0).clip(0, 1) for n in run.pseudo_label_pool}
+    return [Sentence(run.splits["test"][n].words, tuple(labels[n].tolist())) for n in labels]
 
 
 def to_fixed_point(scores: Sequence[NDArray[np.floating]]) -> NDArray[np.uint16]:

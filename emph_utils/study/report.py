@@ -1,7 +1,8 @@
 """A notebook's tables, figures and verdicts: shown in the notebook, and saved under the lab's `out` folder."""
 
+import inspect
 import io
-import math
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -9,6 +10,7 @@ from IPython.display import Image, Markdown, display
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
+from emph_utils import paths
 from emph_utils.files import write_atomically
 from emph_utils.study.lab import Lab
 from emph_utils.study.statistics import Estimate
@@ -27,17 +29,27 @@ class Report:
         """Markdown whose numbers are computed."""
         display(Markdown(text.strip()))
 
+    def source(self, function: Callable[..., Any]) -> None:
+        """The code of a function, so that a reader need not open the package."""
+        self.say(f"```python\n{inspect.getsource(function)}```")
+
     def table(self, frame: pd.DataFrame, name: str, digits: int = 4) -> None:
-        """Missing values are shown blank."""
         self.save_table(frame, f"{self._notebook}_{name}")
-        numbers = frame.select_dtypes("float").columns
-        text = {
-            c: frame[c].map(lambda x: "" if math.isnan(x) else f"{round(x, digits) + 0:.{digits}f}") for c in numbers
-        }
-        shown = frame.copy()
-        for column, values in text.items():
-            shown[column] = values
-        display(shown.fillna("").rename_axis(columns=f"{self._profile.name} profile"))
+        self.show(frame, digits)
+        if "note" in frame and (frame["note"] == "not run").any():
+            self.not_run('The rows marked "not run"')
+
+    def show(self, frame: pd.DataFrame, digits: int = 4, profile: str | None = None) -> None:
+        """Without saving it. Missing values are shown blank."""
+        shown = frame.drop(columns="profile", errors="ignore").astype(object)
+        for column in frame.select_dtypes("float"):
+            shown[column] = frame[column].map(lambda x: f"{round(x, digits) + 0:.{digits}f}", na_action="ignore")
+        display(shown.where(shown.notna(), "").rename_axis(columns=f"{profile or self._profile.name} profile"))
+
+    def not_run(self, what: str) -> None:
+        """Say that some runs are missing, and how to get them. `what` is a plural."""
+        command = f"emph reproduce --profile {self._profile.name} --only {self._notebook} --train-all"
+        self.say(f"{what} have no record. `{command}` trains them; add `--plan` to see how long that takes.")
 
     def save_table(self, frame: pd.DataFrame, stem: str) -> None:
         frame = frame.assign(profile=self._profile.name)
@@ -68,6 +80,19 @@ class Report:
                 text += f" The smallest effect that this experiment would reliably see is {ours.detectable:.4f}."
         elif ours is not None:
             text += f" We measure {ours:.4g}."
+        elif paper is not None:
+            text += f" The paper's figure is {paper:g}."
         self._claims[id] = row | {"notebook": self._notebook}
         self.save_table(pd.DataFrame(self._claims.values(), columns=CLAIM_COLUMNS[:-1]), f"{self._notebook}_claims")
         self.say(text)
+
+    def all_claims(self) -> pd.DataFrame:
+        """Every notebook's claims under this profile: from `out` if it has run there, and else as committed."""
+        tables = {}
+        for folder in (paths.TABLES, self._out / "tables"):
+            for path in folder.glob("[0-9][0-9]_claims.csv"):
+                table = pd.read_csv(path, dtype={"notebook": str})
+                if table["profile"].eq(self._profile.name).all():
+                    tables[path.name] = table
+        claims = pd.concat(tables.values())
+        return claims.sort_values("id", key=lambda ids: ids.map(lambda i: (i[0] != "F", int(i[1:]))), ignore_index=True)

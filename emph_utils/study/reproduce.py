@@ -1,18 +1,23 @@
 """`emph reproduce`: train what the notebooks need, then execute them."""
 
+import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from emph_utils.errors import EmphError
-from emph_utils.study.lab import Lab
-from emph_utils.study.notebook_files import execute_notebook, find_notebooks, planned_runs, read_notebook
+from emph_utils.study.cluster import connect, workers_precision
+from emph_utils.study.lab import Lab, Plan
+from emph_utils.study.notebook_files import execute_notebook, find_notebooks, planned_runs
 from emph_utils.study.progress import estimated_time
 from emph_utils.study.records import Store
-from emph_utils.study.runs import Run
 from emph_utils.study.work import distinct, missing, train_missing
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def reproduce(
@@ -23,75 +28,76 @@ def reproduce(
     seeds: int | None = None,
     out: Path = Path("output"),
     fresh: bool = False,
+    train_all: bool = False,
     plan: bool = False,
+    scheduler: str | None = None,
 ) -> None:
     notebooks = find_notebooks(only)
     lab = Lab(profile, out=out, fresh=fresh, folds=folds, seeds=seeds)
     store = lab.store()
     parameters = {"profile": lab.profile.name, "out": str(lab.out), "fresh": fresh, "folds": folds, "seeds": seeds}
-    needs = share_runs({path: planned_runs(path, parameters) for path in notebooks})
-    if plan:
-        _print_plan(needs, store, lab.profile.name)
-        return
+    with connect(scheduler) if scheduler else nullcontext() as cluster:
+        if cluster and lab.profile.mixed_precision:  # the kernels inherit this, and so look for the same runs
+            os.environ.setdefault("EMPH_PRECISION", workers_precision(cluster))
+        plans = make_plans(notebooks, parameters, train_all)
+        if plan:
+            _print_plans(plans, store, lab.profile.name)
+            return
 
-    store.check_writable()
-    if lab.profile.name == "cpu" and not only:
-        needs = _without_unrecorded(needs, store)
-    todo = missing((run for runs in needs.values() for run in runs), store)
-    training = f"{len(todo)} runs to train, about {estimated_time(todo)} on two CPU cores" if todo else "no training"
-    _say(f"Profile {lab.profile.name}: {len(needs)} notebooks, {training}.")
-    for path, runs in needs.items():
-        _run(path, runs, store, lab.out / "notebooks" / path.name, parameters)
+        store.check_writable()
+        todo = missing((run for each in plans.values() for run in each.runs), store)
+        training = f"{len(todo)} runs to train, about {estimated_time(todo)} on two CPU cores"
+        _say(f"Profile {lab.profile.name}: {training if todo else 'nothing to train'}.")
+        if cluster:  # all at once, so that no worker waits for a notebook
+            _train(Plan(todo), store, cluster, "The cluster")
+        for path, each in plans.items():
+            started = time.monotonic()
+            _say(f"{path.stem} …")
+            lacking = len(missing(each.runs, store))
+            if not cluster:  # here rather than in the kernel, where the terminal could not show its progress
+                _train(each, store, None, path.name)
+            execute_notebook(path, lab.out / "notebooks" / path.name, parameters)
+            _say(f"  {_counts(each, lacking, store)} ({time.monotonic() - started:.0f} s)")
     _say(f"The notebooks, figures and tables are in {lab.out}.")
 
 
-def share_runs(needs: Mapping[Path, Sequence[Run]]) -> dict[Path, list[Run]]:
+def make_plans(notebooks: Sequence[Path], parameters: Mapping[str, Any], train_all: bool = False) -> dict[Path, Plan]:
     """Where any notebook wants a run's dev and test predictions, all ask for them, so that it is trained once."""
-    shared = {run.predicting.key: run for run in distinct(run for runs in needs.values() for run in runs)}
-    return {path: [shared[run.predicting.key] for run in distinct(runs)] for path, runs in needs.items()}
+    plans = {path: planned_runs(path, parameters) for path in notebooks}
+    everything = distinct(run for plan in plans.values() for run in (*plan.runs, *plan.optional))
+    shared = {run.predicting.key: run for run in everything}
+    for path, plan in plans.items():
+        runs = [shared[run.predicting.key] for run in distinct([*plan.runs, *(plan.optional if train_all else ())])]
+        optional = [shared[run.predicting.key] for run in distinct(plan.optional)]
+        plans[path] = Plan(runs, [run for run in optional if run not in runs])
+    return plans
 
 
-def published_profile(path: Path) -> str | None:
-    """The profile of a committed notebook's outputs."""
-    return read_notebook(path).metadata.get("emph", {}).get("profile")
-
-
-def _without_unrecorded(needs: Mapping[Path, list[Run]], store: Store) -> dict[Path, list[Run]]:
-    """A notebook that ships with `quick` outputs has hours of `cpu` training ahead, so it must be asked for."""
-    kept = {}
-    for path, runs in needs.items():
-        if published_profile(path) == "quick" and (lacking := missing(runs, store)):
-            _say(
-                f"{path.stem}: skipped, as {len(lacking)} of its {len(runs)} runs are not recorded. "
-                f"`--only {path.name[:2]}` trains them in about {estimated_time(lacking)} on two CPU cores."
-            )
-        else:
-            kept[path] = runs
-    return kept
-
-
-def _run(path: Path, runs: list[Run], store: Store, target: Path, parameters: Mapping[str, Any]) -> None:
-    """Training happens here rather than in the kernel, where the terminal could not show its progress."""
-    started, lacking = time.monotonic(), len(missing(runs, store))
-    _say(f"{path.stem} …")
+def _train(plan: Plan, store: Store, cluster: "Client | None", who: str) -> None:
     try:
-        train_missing(runs, store)
+        train_missing(plan.runs, store, cluster)
     except EmphError as error:
-        raise EmphError(f"{path.name} stopped while training. {error} Finished runs are kept.") from error
-    not_run = len(missing(runs, store))
-    execute_notebook(path, target, parameters)
-    counts = f"{len(runs) - lacking} runs loaded, {lacking - not_run} trained" if runs else "no runs needed"
-    _say(f"  {counts}{f', {not_run} not run' if not_run else ''} ({time.monotonic() - started:.0f} s)")
+        raise EmphError(f"{who} stopped while training. {error} Finished runs are kept.") from error
 
 
-def _print_plan(needs: Mapping[Path, list[Run]], store: Store, profile: str) -> None:
-    rows = {path.stem: runs for path, runs in needs.items()}
-    rows["all, with shared runs counted once"] = distinct(run for runs in needs.values() for run in runs)
-    print(f"{f'Profile {profile}':36}{'runs':>6}{'at hand':>9}{'missing':>9}  on two CPU cores")
-    for name, runs in rows.items():
-        lacking = missing(runs, store)
-        time_left = estimated_time(lacking) if lacking else ""
-        print(f"{name:36}{len(runs):6}{len(runs) - len(lacking):9}{len(lacking):9}  {time_left}".rstrip())
+def _counts(plan: Plan, lacking_before: int, store: Store) -> str:
+    runs = [*plan.runs, *plan.optional]
+    trained, not_run = lacking_before - len(missing(plan.runs, store)), len(missing(runs, store))
+    counts = f"{len(runs) - trained - not_run} runs loaded, {trained} trained" if runs else "no runs needed"
+    return f"{counts}, {not_run} not run" if not_run else counts
+
+
+def _print_plans(plans: Mapping[Path, Plan], store: Store, profile: str) -> None:
+    runs = distinct(run for plan in plans.values() for run in plan.runs)
+    optional = distinct(run for plan in plans.values() for run in plan.optional if run not in runs)
+    rows = {path.stem: plan for path, plan in plans.items()} | {"all, with shared runs once": Plan(runs, optional)}
+    print(f"{f'Profile {profile}':36}{'runs':>5}{'at hand':>9}{'to train':>18}{'with --train-all':>20}")
+    for name, plan in rows.items():
+        lacking = [missing(plan.runs, store), missing(plan.optional, store)]
+        now, later = (f"{len(each)} ({estimated_time(each)})" if each else "0" for each in lacking)
+        total = len(plan.runs) + len(plan.optional)
+        print(f"{name:36}{total:5}{total - sum(map(len, lacking)):9}{now:>18}{f'+{later}':>20}")
+    print("Times are estimates for two CPU cores.")
 
 
 def _say(message: str) -> None:

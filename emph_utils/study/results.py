@@ -16,6 +16,7 @@ from emph_utils.study.statistics import Estimate, RunNoise, estimate, run_noise
 
 Predictions = list[NDArray[np.float64]]  # for each sentence, a score per word
 Grid = Sequence[Sequence[Run]]  # by seed, then by fold
+_SCORE_COLUMNS = ["match_1", "match_2", "match_3", "match_4", "score", "low", "high"]
 
 
 def matches(sentences: Sequence[Sentence], predictions: Sequence[Scores]) -> NDArray[np.float64]:
@@ -55,6 +56,10 @@ class Results:
     def names(self) -> list[str]:
         """The recipes whose runs are all at hand. The others keep their rows in tables, marked "not run"."""
         return [name for name, grid in self.runs.items() if all(r.key in self._records for rs in grid for r in rs)]
+
+    @property
+    def complete(self) -> bool:
+        return len(self.names) == len(self.runs)
 
     @property
     def _grid(self) -> Grid:
@@ -130,18 +135,28 @@ class Results:
 
     def compare(self, against: str, epoch: Epoch = "last", comparisons: int | None = None) -> pd.DataFrame:
         """Each recipe's difference from one of them. The intervals hold together, over all the table's rows."""
-        self.records(against)
+        if against not in self.runs:
+            raise EmphError(f"There is no recipe {against!r}. There are: {', '.join(map(repr, self.runs))}.")
         rows = {name: {"score": task_score(self.matches(name, epoch))} for name in self.names}
-        for name in rows.keys() - {against}:
-            d = self.difference(name, against, epoch, comparisons or len(rows) - 1)
+        for name in rows.keys() - {against} if against in rows else ():
+            d = self.difference(name, against, epoch, comparisons or len(self.runs) - 1)
             rows[name] |= {"difference": d.value, "low": d.low, "high": d.high}
         return self._frame(rows, ["score", "difference", "low", "high"])
 
+    def dev_table(self) -> pd.DataFrame:
+        """Each recipe's ensemble, scored on dev."""
+        dev = self._grid[0][0].splits["dev"]
+        table = score_table(dev, {name: self.ensemble(name) for name in self.names})
+        return self._with_every_row(table.reindex(list(self.runs), columns=_SCORE_COLUMNS).assign(sentences=len(dev)))
+
     def _frame(self, rows: Mapping[str, Mapping[str, float]], columns: list[str]) -> pd.DataFrame:
         frame = pd.DataFrame([rows.get(name, {}) for name in self.runs], list(self.runs), columns, dtype=float)
-        frame = frame.assign(folds=len(self._grid[0]), seeds=len(self._grid), sentences=len(self.sentences))
-        if len(rows) < len(self.runs):
-            frame["note"] = ["" if name in rows else "not run" for name in self.runs]
+        sizes = {"folds": len(self._grid[0]), "seeds": len(self._grid), "sentences": len(self.sentences)}
+        return self._with_every_row(frame.assign(**sizes))
+
+    def _with_every_row(self, frame: pd.DataFrame) -> pd.DataFrame:
+        if not self.complete:
+            frame["note"] = ["" if name in self.names else "not run" for name in self.runs]
         return frame.rename_axis("recipe")
 
     def by_run(self) -> pd.DataFrame:

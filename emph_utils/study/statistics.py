@@ -1,7 +1,7 @@
 """95% intervals that allow for the luck of the sentences and of the training seed, and the verdicts they give."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -93,9 +93,22 @@ def run_noise(tables: Sequence[NDArray[np.float64]], groups: ArrayLike, folds: A
     return RunNoise(variance, max(0.0, variance - float(np.mean(within))), len(between) * (len(tables) - 1))
 
 
+def predicted_range(scores: ArrayLike) -> Estimate:
+    """The range of some folds' scores, with the interval in which the range of as many new folds would lie."""
+    scores = np.asarray(scores, dtype=np.float64)
+    low, high = scores.std(ddof=1) * stats.studentized_range.ppf([0.025, 0.975], len(scores), len(scores) - 1)
+    return Estimate(float(np.ptp(scores)), float(low), float(high), math.nan)
+
+
 def verdict(result: Estimate, *, above: float | None = None, below: float | None = None) -> str:
     """Whether the truth lies above one threshold, or below one. With neither, the threshold is above 0."""
     if below is not None:
         return "holds" if result.high < below else "contradicted" if result.low > below else "not resolved"
     threshold = above or 0.0
     return "holds" if result.low > threshold else "contradicted" if result.high < threshold else "not resolved"
+
+
+def joint_verdict(differences: Iterable[Estimate]) -> str:
+    """For "A beats every one of these": all the differences must be above 0, and one below 0 contradicts it."""
+    verdicts = set(map(verdict, differences))
+    return "contradicted" if "contradicted" in verdicts else "holds" if verdicts == {"holds"} else "not resolved"

@@ -3,11 +3,18 @@
 import os
 import sys
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
 
 from emph_utils.errors import BackboneUnavailableError, EmphError
+from emph_utils.study.cluster import Unavailable, train_on_cluster
 from emph_utils.study.progress import estimated_seconds, progress_bar
 from emph_utils.study.records import Store
 from emph_utils.study.runs import Run
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def distinct(runs: Iterable[Run]) -> list[Run]:
@@ -24,7 +31,7 @@ def missing(runs: Iterable[Run], store: Store) -> list[Run]:
     return [run for run in distinct(runs) if store.find(run) is None]
 
 
-def train_missing(runs: Iterable[Run], store: Store) -> dict[str, BackboneUnavailableError]:
+def train_missing(runs: Iterable[Run], store: Store, cluster: "Client | None" = None) -> Unavailable:
     """Save each record as it is made. A backbone that cannot be loaded stops only its own runs, and is returned."""
     todo = missing(runs, store)
     if not todo:
@@ -32,25 +39,31 @@ def train_missing(runs: Iterable[Run], store: Store) -> dict[str, BackboneUnavai
     if os.environ.get("EMPH_NO_TRAINING"):
         raise EmphError(f"{len(todo)} runs are not recorded, and EMPH_NO_TRAINING forbids training them.")
     store.check_writable()
-    from emph_utils.study.execute import execute
-
     first_use = list(dict.fromkeys(run.frozen_part for run in todo))
     todo.sort(key=lambda run: first_use.index(run.frozen_part))  # stable, so teachers stay ahead
-    unavailable: dict[str, BackboneUnavailableError] = {}
     with progress_bar(todo) as bar:
-        for number, run in enumerate(todo, start=1):
-            start, size = bar.n, estimated_seconds(run)
+        unavailable = train_on_cluster(cluster, todo, store, bar) if cluster else _train_here(todo, store, bar)
+    for error in unavailable.values():
+        print(error, file=sys.stderr)
+    return unavailable
 
-            def advance(share: float, start: float = start, size: float = size) -> None:
-                bar.update(start + share * size - bar.n)
 
-            bar.set_postfix_str(f"run {number}", refresh=False)
-            # Another process may have finished the run meanwhile.
-            if run.recipe.backbone not in unavailable and store.find(run) is None:
-                try:
-                    store.save(execute(run, [store.load(teacher) for teacher in run.teachers], advance))
-                except BackboneUnavailableError as error:
-                    unavailable[run.recipe.backbone] = error
-                    print(f"\n{error}", file=sys.stderr)
-            advance(1)
+def _train_here(todo: list[Run], store: Store, bar: tqdm) -> Unavailable:
+    from emph_utils.study.execute import execute
+
+    unavailable: Unavailable = {}
+    for number, run in enumerate(todo, start=1):
+        start, size = bar.n, estimated_seconds(run)
+
+        def advance(share: float, start: float = start, size: float = size) -> None:
+            bar.update(start + share * size - bar.n)
+
+        bar.set_postfix_str(f"run {number}", refresh=False)
+        # Another process may have finished the run meanwhile.
+        if run.recipe.backbone not in unavailable and store.find(run) is None:
+            try:
+                store.save(execute(run, [store.load(teacher) for teacher in run.teachers], advance))
+            except BackboneUnavailableError as error:
+                unavailable[run.recipe.backbone] = error
+        advance(1)
     return unavailable

@@ -1,0 +1,98 @@
+"""For maintainers: `make record` ships finished cpu runs, and `make publish` refreshes the committed outputs."""
+
+import argparse
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from emph_utils import paths
+from emph_utils.errors import EmphError
+from emph_utils.files import write_atomically
+from emph_utils.metrics import task_score
+from emph_utils.study.notebook_files import find_notebooks, read_notebook
+from emph_utils.study.records import Record, Store
+from emph_utils.study.reproduce import make_plans, reproduce
+from emph_utils.study.results import matches
+from emph_utils.study.runs import Run
+from emph_utils.study.work import distinct
+
+_ROUNDING = 1e-3  # 16-bit outputs can tie two words that the model ranked apart
+
+
+def record(out: Path) -> None:
+    """Copy the runs that the notebooks use from `out` to data/runs, once each has passed its checks."""
+    plans = make_plans(find_notebooks(), {"profile": "cpu", "out": str(out)}, train_all=True)
+    runs = distinct(run for plan in plans.values() for run in plan.runs)
+    finished, shipped = Store(out / "runs"), Store(paths.RECORDED_RUNS)
+    new = [(run, found) for run in runs if not shipped.find(run) and (found := finished.find(run))]
+    for run, found in new:
+        check_record(run, found)
+    for _, found in new:
+        shipped.save(found)
+    used = {found.key for run in runs if (found := shipped.find(run))}
+    print(f"Recorded {len(new)} new runs. The notebooks have {len(used)} of their {len(runs)}.")
+    for path in sorted(paths.RECORDED_RUNS.glob("*.npz")):
+        if path.stem not in used:
+            print(f"No notebook uses {path.relative_to(paths.ROOT)}.")
+
+
+def check_record(run: Run, found: Record) -> None:
+    commit = found.provenance["commit"]
+    if not commit or commit.endswith("-dirty"):
+        raise EmphError(f"Run {found.key} came from uncommitted code. Commit, delete its record and train it again.")
+    if run.held_out:
+        score, logged = task_score(matches(run.held_out, found.predictions(run))), found.curve["held_out_score"][-1]
+        if abs(score - logged) > _ROUNDING:
+            raise EmphError(f"Run {found.key} logged a score of {logged:.4f}, but its predictions score {score:.4f}.")
+
+
+def publish(only: Sequence[str] = ()) -> None:
+    """Execute the notebooks from data/runs alone. Nothing is replaced unless all of them finish."""
+    os.environ["EMPH_NO_TRAINING"] = "1"
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder)
+        reproduce(profile="cpu", only=only, out=out)
+        for path in find_notebooks(only):
+            notebook = cleaned(read_notebook(out / "notebooks" / path.name), read_notebook(path))
+            write_atomically(path, f"{nbformat.writes(notebook)}\n".encode())
+            for target in (paths.ROOT / "figures", paths.TABLES):
+                for old in target.glob(f"{path.name[:2]}_*"):
+                    old.unlink()
+        for source, target in ((out / "figures", paths.ROOT / "figures"), (out / "tables", paths.TABLES)):
+            for file in source.glob("*"):
+                write_atomically(target / file.name, file.read_bytes())
+
+
+def cleaned(executed: Any, source: Any) -> Any:
+    """The source notebook with the executed one's outputs, and so none of papermill's paths, times or widget state."""
+    ran = [cell for cell in executed.cells if "injected-parameters" not in cell.metadata.get("tags", ())]
+    code = [(cell, done) for cell, done in zip(source.cells, ran, strict=True) if cell.cell_type == "code"]
+    for count, (cell, done) in enumerate(code, start=1):
+        cell.execution_count, cell.outputs = count, done.outputs
+        for output in cell.outputs:
+            if "execution_count" in output:
+                output.execution_count = count
+            if output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None):
+                output.data["text/plain"] = "(Run this notebook to see the live widget.)"
+    source.metadata.pop("widgets", None)
+    return source
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=("record", "publish"))
+    parser.add_argument("--out", type=Path, default=Path("output"), help="record: where the finished runs are")
+    parser.add_argument("--only", default="", metavar="05,06", help="publish: only these notebooks")
+    arguments = parser.parse_args()
+    try:
+        if arguments.action == "record":
+            record(arguments.out)
+        else:
+            publish(arguments.only.replace(",", " ").split())
+    except EmphError as error:
+        sys.exit(str(error))
