@@ -7,10 +7,14 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from emph_utils.errors import EmphError
+from emph_utils.recipes import ADAPTER, ERNIE, FPAI
+
+_RECIPES = {"fpai": FPAI, "ernie": ERNIE}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,6 +50,20 @@ def _score(arguments: argparse.Namespace) -> None:
         print(f"{name:8}", "n/a (no sentence is long enough)" if math.isnan(value) else f"{value:.6f}")
 
 
+def _predict(a: argparse.Namespace) -> None:
+    from emph_utils.predict_command import predict_file
+
+    predict_file(a.file, a.model, a.format, a.top, a.input)
+
+
+def _train(a: argparse.Namespace) -> None:
+    from emph_utils.train_command import train_file
+
+    recipe = _RECIPES[a.recipe] if a.recipe else ADAPTER
+    recipe = replace(recipe, backbone=a.backbone or recipe.backbone, epochs=a.epochs or recipe.epochs)
+    train_file(a.file, a.out, recipe, a.overwrite)
+
+
 def _reproduce(a: argparse.Namespace) -> None:
     from emph_utils.study.reproduce import reproduce
 
@@ -72,6 +90,25 @@ def _ms(text: str) -> list[int]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="emph", description="Word-emphasis selection (SemEval-2020 Task 10).")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    predict = commands.add_parser("predict", help="emphasise the words of your own text")
+    predict.set_defaults(run=_predict)
+    add = predict.add_argument
+    add("file", nargs="?", default="-", metavar="FILE", help="a text a line, or the task's format (default: stdin)")
+    add("--model", type=Path, metavar="DIR", help="a folder that emph train wrote (default: the shipped model)")
+    add("--format", choices=("markdown", "html", "jsonl", "submission"), help="default: markdown; bold on a terminal")
+    add("--top", type=partial(_at_least, 1), metavar="K", help="words to emphasise in each text (default: by length)")
+    add("--input", choices=("text", "task"), help="how to read FILE (default: as its first lines suggest)")
+
+    train = commands.add_parser("train", help="train a model on your own labelled file")
+    train.set_defaults(run=_train)
+    add = train.add_argument
+    add("file", metavar="FILE", help="one word a line, with annotators' tags or a probability")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for the model")
+    add("--recipe", choices=_RECIPES, help="default: the shipped model's, a small adapter")
+    add("--backbone", metavar="NAME", help="an encoder on the Hugging Face hub, or a folder (default: the recipe's)")
+    add("--epochs", type=partial(_at_least, 1), metavar="N", help="default: the recipe's")
+    add("--overwrite", action="store_true", help="replace a model that is already in DIR")
 
     reproduce = commands.add_parser("reproduce", help="run the notebooks, training whatever is not recorded")
     reproduce.set_defaults(run=_reproduce)

@@ -35,8 +35,12 @@ def write_atomically(path: Path, data: bytes) -> None:
             temporary.unlink()
 
 
+def file_name(path: Path | str) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
 def line_error(path: Path | str, line: int, cause: str) -> EmphError:
-    return EmphError(f"{'standard input' if str(path) == '-' else path}, line {line}: {cause}")
+    return EmphError(f"{file_name(path)}, line {line}: {cause}")
 
 
 def read_lines(path: Path | str) -> Iterator[str]:

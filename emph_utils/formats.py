@@ -45,6 +45,12 @@ def read_sentences(path: Path | str) -> list[Sentence]:
     return sentences
 
 
+def read_words(path: Path | str, lines: Iterable[str]) -> list[Sentence]:
+    """The words and ids in a file's lines, whatever labels or scores stand beside them."""
+    table = _Table(path, lines)
+    return [Sentence(tuple(row[table.word] for row in rows), ids=_cells(rows, table.id)) for rows in table.sentences()]
+
+
 def read_predictions(path: Path | str, gold: Sequence[Sentence]) -> list[list[float]]:
     """A score for every word of `gold`, from a file that has the same ids and words in the same order."""
     table = _Table(path)
@@ -63,27 +69,32 @@ def read_predictions(path: Path | str, gold: Sequence[Sentence]) -> list[list[fl
     return [[next(scores) for _ in sentence.words] for sentence in gold]
 
 
+def submission_block(sentence: Sentence, scores: Scores, number: int) -> str:
+    """One sentence's lines. The official scorer compares scores as text, so they are fixed-point, from 0 to 1."""
+    lines, ids = [], sentence.ids or [f"S_{number}_{i}" for i in range(len(sentence))]
+    for word_id, word, value in zip(ids, sentence.words, scores, strict=True):
+        if not 0 <= value <= 1:
+            raise EmphError(f"the score of {word_id} is {value}, not between 0 and 1")
+        if not word.strip() or re.search("[\t\r\n]", word):
+            raise EmphError(f"the word {word!r} is blank, or holds a tab or a line break")
+        lines.append(f"{word_id}\t{word}\t{abs(value):.8f}\n")  # -0.0 would keep its sign
+    return "".join(lines)
+
+
 def write_submission(path: Path, sentences: Sequence[Sentence], scores: Iterable[Scores]) -> None:
-    """The official scorer compares scores as text, so they are written in fixed-point, from 0 to 1."""
-    lines = [""]
-    for number, (sentence, values) in enumerate(zip(sentences, scores, strict=True)):
-        ids = sentence.ids or [f"S_{number}_{i}" for i in range(len(sentence))]
-        for word_id, word, value in zip(ids, sentence.words, values, strict=True):
-            if not 0 <= value <= 1:
-                raise EmphError(f"cannot write {path}: the score of {word_id} is {value}, not between 0 and 1")
-            if not word.strip() or re.search("[\t\r\n]", word):
-                raise EmphError(f"cannot write {path}: the word {word!r} is blank, or holds a tab or a line break")
-            lines.append(f"{word_id}\t{word}\t{abs(value):.8f}")  # -0.0 would keep its sign
-        lines.append("")
-    write_atomically(path, "\n".join([*lines, ""]).encode())
+    try:
+        blocks = [submission_block(*pair, number) for number, pair in enumerate(zip(sentences, scores, strict=True))]
+    except EmphError as error:
+        raise EmphError(f"cannot write {path}: {error}") from error
+    write_atomically(path, "\n".join(["", *blocks, ""]).encode())
 
 
 class _Table:
     """A file's rows, and what their columns mean."""
 
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: Path | str, lines: Iterable[str] | None = None) -> None:
         self.path = path
-        self.headings, self.rows = read_rows(path)
+        self.headings, self.rows = read_rows(path, lines)
         word = self.named(*WORD_HEADINGS)
         self.word = 1 if word is None else word
         self.id = self.named("(word|token)id", "id")

@@ -3,11 +3,12 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from emph_utils.errors import EmphError
-from emph_utils.files import line_error, read_lines
+from emph_utils.files import file_name, line_error, read_lines
 
 _MAX_TITLE_ROWS = 20
 _FIRST_CELL = re.compile(r'\s*"?([^\s,;"]+)"?( *\t|[,; ])')
@@ -28,15 +29,23 @@ class Row:
     def __getitem__(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
 
+    @property
+    def headings(self) -> list[str]:
+        return [re.sub("[^a-z]", "", cell.lower()) for cell in self.cells]
 
-def read_rows(path: Path | str) -> tuple[list[str], list[Row]]:
-    """The column headings in lower-case letters (none without a header row), and the rows of data."""
-    lines = list(read_lines(path))
+
+def split_rows(lines: list[str]) -> tuple[str, list[Row]]:
+    """The separator, and every row that is not blank."""
     separator = _separator(lines)
     split = [(), *(_split(line, separator) for line in lines)]
-    rows = [Row(n, cells, not any(split[n - 1])) for n, cells in enumerate(split) if any(cells)]
+    return separator, [Row(n, cells, not any(split[n - 1])) for n, cells in enumerate(split) if any(cells)]
+
+
+def read_rows(path: Path | str, lines: Iterable[str] | None = None) -> tuple[list[str], list[Row]]:
+    """The column headings in lower-case letters (none without a header row), and the rows of data."""
+    separator, rows = split_rows(list(read_lines(path) if lines is None else lines))
     if not rows:
-        raise EmphError(f"{path}: the file is empty")
+        raise EmphError(f"{file_name(path)}: the file is empty")
     start, header = _start(rows, separator)
     if start is None or start == len(rows):
         raise line_error(path, rows[0].line, "no table here; expected one word a line, as id, word, then any labels")
@@ -44,7 +53,7 @@ def read_rows(path: Path | str) -> tuple[list[str], list[Row]]:
     if separator == " " and header and (len(header.cells) != len(rows[0].cells) or "id" not in header[0].lower()):
         header = None if _NUMBERED.fullmatch(rows[0][0]) else header  # a title, or headings with spaces in them
     _check_columns(path, header, rows, separator)
-    return _headings(header) if header else [], rows
+    return header.headings if header else [], rows
 
 
 def _separator(lines: list[str]) -> str:
@@ -74,10 +83,6 @@ def _unquote(cell: str, always: bool) -> str:
     return "" if always and cell == '""' else cell
 
 
-def _headings(row: Row) -> list[str]:
-    return [re.sub("[^a-z]", "", cell.lower()) for cell in row.cells]
-
-
 def _width(rows: list[Row]) -> int:
     return Counter(len(row.cells) for row in rows).most_common(1)[0][0]
 
@@ -91,7 +96,7 @@ def _start(rows: list[Row], separator: str) -> tuple[int | None, Row | None]:
             return (i if start is None else start), header
         if any(NUMBER.fullmatch(cell) or TAGS.fullmatch(cell) for cell in row.cells[1:]):
             start = i if start is None and fits and not TASK_ID.match(rows[-1][0]) else start
-        elif row[1] and any(re.fullmatch("|".join(WORD_HEADINGS), heading) for heading in _headings(row)):
+        elif row[1] and any(re.fullmatch("|".join(WORD_HEADINGS), heading) for heading in row.headings):
             start, header = i + 1, row
     return start, header
 
