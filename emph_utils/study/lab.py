@@ -1,6 +1,6 @@
 """The lab: ask it for an experiment, and it loads the runs that it has and trains the rest."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -72,12 +72,12 @@ class Lab:
         folds: int | None = None,
         seeds: int | None = None,
         fresh: bool = False,
-        optional: bool = False,
+        optional: bool | Collection[str] = False,
     ) -> Results:
         """Out-of-fold predictions of each recipe, exactly as given: reduce a paper's with `profile.adapt` first.
 
-        Folds and seeds default to the profile's. Under `cpu`, an `optional` experiment trains nothing that was
-        never recorded, and marks those recipes "not run"; `emph reproduce --train-all` trains them.
+        Folds and seeds default to the profile's. `optional` names some recipes, or is True for all. Under `cpu` these
+        are "not run" unless their runs ship with the project or `emph reproduce --train-all` has trained them.
         """
         return self._results(self._grids(recipes, folds, seeds, self.profile.pools_dev), fresh, optional)
 
@@ -133,11 +133,14 @@ class Lab:
             for name, recipe in recipes.items()
         }
 
-    def _results(self, grids: Mapping[str, Grid], fresh: bool = False, optional: bool = False) -> Results:
+    def _results(
+        self, grids: Mapping[str, Grid], fresh: bool = False, optional: bool | Collection[str] = False
+    ) -> Results:
         runs = [run for grid in grids.values() for seed in grid for run in seed]
         store, plan, records = self.store(fresh), _planned.get(), {}
         shipped = Store(paths.RECORDED_RUNS)
-        needed = [run for run in runs if shipped.find(run)] if optional and self.profile.name == "cpu" else runs
+        spared = (grids if optional is True else optional or ()) if self.profile.name == "cpu" else ()
+        needed = [r for name, grid in grids.items() for rs in grid for r in rs if name not in spared or shipped.find(r)]
         if plan:
             plan.runs.extend(needed)
             plan.optional.extend(run for run in runs if run not in needed)

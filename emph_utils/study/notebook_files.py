@@ -7,6 +7,7 @@ from typing import Any
 
 import nbformat
 import papermill
+import zmq
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
@@ -56,6 +57,8 @@ class _ThisPython(AsyncKernelManager):
         super().__init__(**options)
         self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
         self.kernel_spec.argv[0] = sys.executable
+        if self.has_trait("transport_encryption") and zmq.has("curve"):  # without it, every kernel prints a warning
+            self.transport_encryption = "auto"
 
 
 def execute_notebook(path: Path, target: Path, parameters: Mapping[str, Any]) -> None:

@@ -41,7 +41,7 @@ def plot_intervals(ax: Axes, table: pd.DataFrame, column: str = "difference", pa
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     if column == "difference":
         ax.axvline(0, color="0.3", linewidth=1)
-    ax.set_yticks(rows, list(table.index))
+    ax.set_yticks(rows, [f"{name} (not run)" if pd.isna(value) else name for name, value in table[column].items()])
     ax.set_ylim(len(table) - 0.5, -0.5)
     ax.xaxis.set_major_locator(MaxNLocator(6))
     return ax
