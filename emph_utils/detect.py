@@ -9,7 +9,7 @@ TASK_ROW = re.compile(rf'\s*"?{TASK_ID.pattern}"?( *\t|[,;]\S| +\S+\s*$| +\S+ +(
 _WORD_HEADING = re.compile("|".join(WORD_HEADINGS))
 _OTHER_HEADING = re.compile("(word|token|sent|sentence)?id|sentence|[ux]?pos|.*prob.*|emphasis|gold|score|label|tags")
 _PROBABILITY = re.compile(r"0[.,]\d+|1[.,]0+|\d([.,]\d+)?e[+-]\d+", re.IGNORECASE)
-_COUNTER = re.compile(r"(\S{0,80}?)(\d{1,9})")
+_COUNTER = re.compile(r"(\S{0,80}?)(\d{1,9})(?:\.0)?")
 _SHORT_LIST = 5  # up to this many numbered words are more likely a list than a table
 
 
@@ -28,11 +28,11 @@ def is_table(lines: list[str]) -> bool:
     if separator == " ":  # every cell is one word, so it is the rows' equal lengths that count
         fitting = [row for row in rows if len(row.cells) == len(rows[-1].cells) > 1]
     else:
-        fitting = [row for row in rows if len(row[1 if column is None else column].split()) == 1]
+        fitting = [row for row in rows if row[1] and " " not in row[1 if column is None else column]]
+    if column is not None:
+        return 2 * len(fitting) >= len(rows) or not any(row[column] for row in rows)
     if not fitting or 2 * len(fitting) < len(rows) - 1:
         return False
-    if column is not None:
-        return True
 
     def most(count: int) -> bool:
         return 2 * count >= len(fitting) > 1

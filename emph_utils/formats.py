@@ -151,6 +151,8 @@ class _Table:
     def sentences(self) -> list[list[Row]]:
         """The task's own ids say where sentences start. Under other ids, blank lines do, and so does a restart."""
         ids = [row[self.id] if self.id is not None else "" for row in self.rows]
+        if all(re.fullmatch(r"\d+\.0", i) for i in ids):  # a spreadsheet's whole numbers
+            ids = [i.removesuffix(".0") for i in ids]
         strict = 2 * sum(bool(TASK_ID.fullmatch(i)) for i in ids) > len(ids)
         parts = [(m[1], int(m[2])) if (m := _TWO_PART_ID.fullmatch(i)) else ("", 1) for i in ids]
         first = min(1, *(position for _, position in parts))  # words are counted from 0 or from 1
@@ -164,11 +166,28 @@ class _Table:
             if not blocks or restarts or (not same if strict else row.after_blank):
                 blocks.append([])
             blocks[-1].append(row)
+        blocks = _rejoin(blocks, self.id)
         for rows in blocks:
             if 1 < len(set(_cells(rows, self.id) or ())) < len(rows) or len(rows) == len(ids) > _MAX_LONE_SENTENCE:
                 cause = "several sentences seem to run together from here; put a blank line after each"
                 raise line_error(self.path, rows[0].line, cause)
         return blocks
+
+
+def _rejoin(blocks: list[list[Row]], column: int | None) -> list[list[Row]]:
+    """Where most sentences number their words anew, a blank line that the numbers run across is a stray one."""
+    if column is None or not all(re.fullmatch(r"\d{1,9}(\.0)?", row[column]) for rows in blocks for row in rows):
+        return blocks
+    starts = [float(rows[0][column]) for rows in blocks]
+    if 2 * starts.count(starts[0]) <= len(starts):
+        return blocks
+    joined = blocks[:1]
+    for start, rows in zip(starts[1:], blocks[1:], strict=True):
+        if start == float(joined[-1][-1][column]) + 1:
+            joined[-1] += rows
+        else:
+            joined.append(rows)
+    return joined
 
 
 def _cells(rows: list[Row], column: int | None) -> tuple[str, ...] | None:

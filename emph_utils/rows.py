@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from emph_utils.errors import EmphError
@@ -13,6 +14,7 @@ from emph_utils.files import file_name, line_error, read_lines
 _MAX_TITLE_ROWS = 20
 _FIRST_CELL = re.compile(r'\s*"?([^\s,;"]+)"?( *\t|[,; ])')
 _QUOTED = re.compile(r'"((?:[^"]|"")+)"')
+_HALF_QUOTED = re.compile(r'"[^"]+\n[^"]+"')
 _NUMBERED = re.compile(r"(?=\D*\d)\S+")
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?( ?%)?|nan", re.IGNORECASE)
 TAGS = re.compile(r"[BIO](\|[BIO])*")
@@ -103,6 +105,9 @@ def _start(rows: list[Row], separator: str) -> tuple[int | None, Row | None]:
 
 def _check_columns(path: Path | str, header: Row | None, rows: list[Row], separator: str) -> None:
     """Refuse rows whose cells have shifted, as when a word holds the separator."""
+    for (line, cell), (_, following) in pairwise((row.line, cell) for row in rows for cell in row.cells):
+        if cell[:1] == following[-1:] == '"' and _HALF_QUOTED.fullmatch(f"{cell}\n{following}"):
+            raise line_error(path, line, f"the quoted cell {cell[:60]}… holds a line break or a tab")
     width = len(header.cells) if header and separator in ",;" else _width(rows)
     for row in rows:
         if not header and (not row[0] or " " in row[0] or len(row.cells) < 2):

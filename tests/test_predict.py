@@ -166,8 +166,10 @@ def test_a_submission_ranks_words_as_the_network_does(predict, model):
         "My posters\n\nid;word\n" + TASK.replace("\t", ";"),
         "id\tword\tprediction\n" + TASK.replace("\n", "\t-7.5\n").replace("\n\t-7.5", "\n"),
         "1,the\n2,sale\n3,-LRB-\n\n1,None\n2,free\n",
+        "1.0,the\n2.0,sale\n3.0,-LRB-\n\n1.0,None\n2.0,free\n",
+        "1,the\n,\n2,sale\n3,-LRB-\n\n1,None\n2,free\n",
     ],
-    ids=["UTF-16", "spaces", "title", "scores", "other ids"],
+    ids=["UTF-16", "spaces", "title", "scores", "other ids", "ids with a point", "stray blank line"],
 )
 def test_task_files_as_people_save_them(predict, content):
     assert predict(content, "--top", "3") == "**the** **sale** -LRB-\n**None** **free**\n"
@@ -189,9 +191,10 @@ def test_the_kind_of_input_can_be_stated(predict):
         (b"PK\x03\x04\x00", [], "in.txt, line 1: binary"),
         ("ok\n" * 999 + "x" * 1_000_001, [], "in.txt, line 1000: the line is longer than 1 MB"),
         (TASK.replace("S_4_1", "S_4_7"), [], "in.txt, line 2: the id S_4_7 is out of sequence"),
+        ('id,word\n1,"Hot\ntea",\n2,now\n', [], "in.txt, line 2: the quoted cell"),
         ("ok", ["--model", "nowhere"], "no model at nowhere"),
     ],
-    ids=["empty", "binary", "long line", "bad id", "no model"],
+    ids=["empty", "binary", "long line", "bad id", "broken cell", "no model"],
 )
 def test_mistakes_are_reported_before_a_model_loads(predict, monkeypatch, content, options, message):
     monkeypatch.delattr(predict_command, "Scorer")
