@@ -1,4 +1,4 @@
-"""For maintainers: `make record` ships finished cpu runs, and `make publish` refreshes the committed outputs."""
+"""For maintainers: the committed results. `make record`, `make publish` and `make check-results` call this."""
 
 import argparse
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
+import pandas as pd
 
 from emph_utils import paths
 from emph_utils.errors import EmphError
@@ -83,16 +84,32 @@ def cleaned(executed: Any, source: Any) -> Any:
     return source
 
 
+def compare(out: Path) -> None:
+    """Fail unless data/tables holds just the tables that the notebooks wrote under `out`."""
+    names = [{path.name for path in folder.glob("*.csv")} for folder in (paths.TABLES, out / "tables")]
+    differing = names[0] ^ names[1]
+    for name in names[0] & names[1]:
+        try:  # a model's own output varies in its last digits from one processor to another
+            pd.testing.assert_frame_equal(
+                pd.read_csv(paths.TABLES / name), pd.read_csv(out / "tables" / name), atol=1e-5
+            )
+        except AssertionError:
+            differing.add(name)
+    if differing:
+        raise EmphError(f"These committed tables are not what the notebooks give now: {', '.join(sorted(differing))}.")
+    print(f"All {len(names[0])} committed tables are what the notebooks give now.")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("action", choices=("record", "publish"))
-    parser.add_argument("--out", type=Path, default=Path("output"), help="record: where the finished runs are")
+    parser.add_argument("action", choices=("record", "publish", "compare"))
+    parser.add_argument("--out", type=Path, default=Path("output"), help="record, compare: the output folder")
     parser.add_argument("--only", default="", metavar="05,06", help="publish: only these notebooks")
     arguments = parser.parse_args()
     try:
-        if arguments.action == "record":
-            record(arguments.out)
-        else:
+        if arguments.action == "publish":
             publish(arguments.only.replace(",", " ").split())
+        else:
+            (record if arguments.action == "record" else compare)(arguments.out)
     except EmphError as error:
         sys.exit(str(error))

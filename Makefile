@@ -1,0 +1,55 @@
+# Every target sets up .venv from requirements.lock first. docs/reproducing.md has the commands without make.
+PYTHON ?= python3
+PY := .venv/bin/python
+READY := .venv/ready
+NBVAL := $(PY) -m pytest -q --nbval-current-env notebooks
+# The notebooks' tests write to a folder of their own, which is removed however they end.
+SCRATCH := export EMPH_OUT="$$(mktemp -d)" && trap 'rm -rf "$$EMPH_OUT"' EXIT
+
+.PHONY: reproduce test lab record publish check-results models bench lock gpu-torch
+
+reproduce: $(READY) $(if $(filter paper,$(PROFILE)),gpu-torch)
+	@.venv/bin/emph reproduce $(if $(PROFILE),--profile $(PROFILE)) $(ARGS)
+
+test: $(READY)
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+	$(PY) -m pytest -q
+	$(SCRATCH) && EMPH_PROFILE=quick $(NBVAL) --nbval-lax
+
+lab: $(READY)
+	PATH="$(CURDIR)/.venv/bin:$$PATH" $(PY) -m jupyterlab notebooks $(ARGS)
+
+record publish: $(READY)
+	@$(PY) -m emph_utils.study.publish $@ $(ARGS)
+
+check-results: $(READY)
+	$(SCRATCH) && EMPH_PROFILE=cpu EMPH_NO_TRAINING=1 $(NBVAL) --nbval \
+		&& $(PY) -m emph_utils.study.publish compare --out "$$EMPH_OUT"
+
+models: $(READY)
+	@$(PY) -m emph_utils.study.shipped_models $(ARGS)
+
+bench: $(READY)
+	@$(PY) tests/benchmark.py $(ARGS)
+
+# Set-up writes to stderr, so that a target's own output can be piped.
+$(READY): requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@echo "Installing requirements.lock into .venv" >&2
+	@test -x $(PY) || $(PYTHON) -m venv .venv
+	@$(PY) -m pip install -q -r requirements.lock >&2
+	@$(PY) -m pip install -q --no-deps --no-build-isolation -e . >&2
+	@touch $@
+
+# PyPI's torch can use a GPU, but a local index may offer a "+cpu" build of the same version. "===" passes over it.
+gpu-torch: $(READY)
+	@if command -v nvidia-smi >/dev/null && nvidia-smi -L >/dev/null 2>&1 \
+		&& ! $(PY) -c 'import sys, torch; sys.exit(not torch.version.cuda)'; then \
+		$(PY) -m pip install "$$(sed -n 's/^torch==/torch===/p' requirements.lock)" >&2; fi
+
+# Pin whatever .venv holds now. GPU libraries are left to torch, which pins them itself.
+lock:
+	{ echo "# Written by make lock. Edit pyproject.toml, install or upgrade in .venv, and run that again."; \
+		$(PY) -m pip freeze --exclude-editable | sed 's/+cpu$$//' | grep -Ev '^(nvidia-|cuda-|triton|appnope)'; } > requirements.lock

@@ -1,0 +1,133 @@
+"""The lab trains each run once, and its tables follow from the predictions."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from emph_utils import paths
+from emph_utils.errors import BackboneUnavailableError, EmphError
+from emph_utils.metrics import score
+from emph_utils.study.lab import Lab, planning
+from emph_utils.study.results import Results
+from emph_utils.study.statistics import verdict
+
+
+def test_a_new_row_trains_only_that_row(lab, recipe, trained):
+    lab.cross_validate({"a": recipe})
+    lab.cross_validate({"renamed": recipe, "b": replace(recipe, query="the shop")})
+    assert [run.recipe.query for run in trained] == [None, None, "the shop", "the shop"]
+
+
+def test_the_same_seed_gives_the_same_result_and_another_does_not(lab, recipe, tmp_path):
+    first, again = (each.cross_validate({"a": recipe}, seeds=2) for each in (lab, Lab("quick", out=tmp_path / "other")))
+    flat = [np.concatenate(results.predictions("a", seed)) for results, seed in ((first, 0), (again, 0), (first, 1))]
+    assert np.array_equal(flat[0], flat[1])
+    assert not np.allclose(flat[0], flat[2])
+
+
+def test_tables_agree_with_the_plain_scorer(lab, recipe):
+    results = lab.cross_validate({"a": recipe, "b": replace(recipe, epochs=3)}, seeds=3)
+    gold = [sentence.gold for sentence in results.sentences]
+    a, b = (np.mean([score(gold, results.predictions(name, n))["mean"] for n in range(3)]) for name in "ab")
+    assert results.table()["score"].tolist() == pytest.approx([a, b])
+    assert results.compare(against="a").loc["b", "difference"] == pytest.approx(b - a)
+    last = results.curves().groupby(["recipe", "seed", "fold"])["held_out_score"].last()
+    assert results.by_run()["score"].tolist() == pytest.approx(last.tolist(), abs=5e-3)
+
+
+def test_an_ensemble_is_the_mean_of_its_folds_and_serves_cross_validation_too(lab, recipe, trained):
+    results = lab.fold_ensembles({"a": recipe})
+    one, other = (np.concatenate(member) for member in results.members("a"))
+    assert np.allclose(np.concatenate(results.ensemble("a")), (one + other) / 2)
+    assert list(map(len, results.ensemble("a", "test"))) == list(map(len, lab.corpus.test))
+    lab.cross_validate({"a": recipe})
+    assert len(trained) == 2
+
+
+def test_a_student_and_its_control_take_equally_many_steps(lab, recipe, trained):
+    kinds = {kind: replace(recipe, pseudo_labels=kind) for kind in ("own_fold", "control", "none")}
+    results = lab.cross_validate(kinds)
+    sizes = {kind: [record.provenance["sentences"] for _, record in results.records(kind)] for kind in kinds}
+    assert sizes["own_fold"] == sizes["control"]
+    assert sum(sizes["own_fold"]) - sum(sizes["none"]) == 2 * 50 - 4
+    assert len(trained) == 6  # the teachers are the plain runs
+
+
+def test_fresh_sets_shipped_runs_aside_but_resumes_from_its_own(lab, recipe, trained):
+    lab.cross_validate({"a": recipe})
+    (lab.out / "runs").rename(paths.RECORDED_RUNS)
+    counts = []
+    for fresh in (False, True, True):
+        lab.cross_validate({"a": recipe}, fresh=fresh)
+        counts.append(len(trained))
+    assert counts == [2, 4, 4]
+
+
+def test_an_optional_recipe_is_not_run_under_cpu_unless_it_was_recorded(lab, recipe, trained):
+    recipes = {"a": recipe, "b": replace(recipe, epochs=2)}
+    lab.profile = replace(lab.profile, name="cpu")
+    with planning() as plan:
+        lab.cross_validate(recipes, optional=["b"])
+    assert ([r.recipe.epochs for r in plan.runs], [r.recipe.epochs for r in plan.optional]) == ([1, 1], [2, 2])
+    assert lab.cross_validate(recipes, optional=["b"], seeds=3).table()["note"].tolist() == ["", "not run"]
+    (lab.out / "runs").rename(paths.RECORDED_RUNS)
+    trained.clear()
+    assert lab.cross_validate(recipes, optional=True, fresh=True).names == ["a"]
+    assert len(trained) == 2
+
+
+def test_a_damaged_record_is_retrained(lab, recipe, trained, capsys):
+    before = np.concatenate(lab.cross_validate({"a": recipe}).predictions("a"))
+    path = next((lab.out / "runs").iterdir())
+    path.write_bytes(b"junk")
+    assert np.array_equal(np.concatenate(lab.cross_validate({"a": recipe}).predictions("a")), before)
+    assert len(trained) == 3
+    assert path.name in capsys.readouterr().err
+
+
+def test_a_backbone_that_cannot_be_loaded_stops_only_its_own_row(lab, recipe, tmp_path):
+    (tmp_path / "empty").mkdir()
+    broken = replace(recipe, backbone=tmp_path / "empty")
+    assert lab.cross_validate({"broken": broken, "fine": recipe}).names == ["fine"]
+    with pytest.raises(BackboneUnavailableError, match="empty"):
+        lab.cross_validate({"broken": broken})
+
+
+def test_a_nan_loss_leaves_no_record(lab, recipe):
+    with pytest.raises(EmphError, match="NaN"):
+        lab.cross_validate({"a": replace(recipe, learning_rate=1e30, epochs=3)})
+    assert not list((lab.out / "runs").iterdir())
+
+
+def test_an_unwritable_folder_fails_before_training(recipe, trained, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(EmphError, match="cannot write"):
+        Lab("quick", out=tmp_path / "file" / "out").cross_validate({"a": recipe})
+    assert not trained
+
+
+def test_replaying_loads_no_torch(lab, recipe):
+    lab.cross_validate({"a": recipe}, seeds=3)
+    program = f"""
+import sys
+import emph_utils.study.notebook, emph_utils.study.reproduce
+from emph_utils.recipes import Recipe
+from emph_utils.study.lab import Lab
+table = Lab("quick", out={str(lab.out)!r}).cross_validate({{"a": {recipe!r}}}, seeds=3).table()
+print(len(table), "torch" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["1", "False"]
+
+
+@pytest.mark.parametrize("system", ["fpai", "ernie"])
+def test_two_real_seeds_of_a_baseline_do_not_differ(corpus, tmp_path, monkeypatch, system):
+    monkeypatch.setenv("EMPH_NO_TRAINING", "1")
+    study = Lab("cpu", out=tmp_path).seed_study(system)
+    seeds = {n: [runs] for n, runs in enumerate(study.runs["baseline"])}
+    records = {run.key: record for run, record in study.records("baseline")}
+    results = Results(seeds, records, lambda: study.noise)
+    outcomes = {verdict(results.difference(a, b, comparisons=3)) for a, b in ((0, 1), (0, 2), (1, 2))}
+    assert outcomes == {"not resolved"}

@@ -1,0 +1,70 @@
+"""Intervals against formulas and against simulations in which the truth is known."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from emph_utils.study.statistics import Estimate, estimate, joint_verdict, predicted_range, run_noise, verdict
+
+
+def test_independent_sentences_give_students_interval():
+    values = np.random.default_rng(0).normal(0.3, 1, 400)
+    result, expected = estimate(values, range(400)), stats.ttest_1samp(values, 0).confidence_interval()
+    assert result.value == pytest.approx(values.mean())
+    assert (result.low, result.high) == pytest.approx((expected.low, expected.high), abs=0.006)
+
+
+def test_repeats_add_no_certainty():
+    values = np.random.default_rng(0).normal(size=200)
+    once, repeated = estimate(values, range(200)), estimate(np.tile(values, 4), np.tile(range(200), 4))
+    assert repeated.standard_error == pytest.approx(once.standard_error)
+
+
+def test_columns_are_averaged_over_the_sentences_that_count():
+    table = [[1, np.nan], [0, 0.5], [1, 1.0], [0, np.nan]]
+    assert estimate(table, range(4)).value == (0.5 + 0.75) / 2
+    assert estimate(table, range(4), weights=[1, -1]).value == 0.5 - 0.75
+
+
+def test_a_family_of_comparisons_is_wider_by_bonferronis_factor():
+    values = np.random.default_rng(0).normal(size=2000)
+    one, ten = (estimate(values, range(2000), comparisons=n) for n in (1, 10))
+    assert (ten.high - ten.value) / (one.high - one.value) == pytest.approx(2.807 / 1.960, abs=0.005)
+
+
+@pytest.mark.parametrize("run_deviation", [0.0, 0.03])
+def test_intervals_cover_the_truth_with_noise_per_sentence_and_per_run(run_deviation):
+    rng, folds, groups, truth = np.random.default_rng(0), np.repeat(range(3), 40), np.arange(120), 0.02
+
+    def cross_validation(difficulty):
+        return (difficulty + rng.normal(0, 0.1, 120) + rng.normal(0, run_deviation, 3)[folds])[:, None]
+
+    covered, without_seeds = [], []
+    for _ in range(200):
+        difficulty = rng.normal(0.7, 0.2, 120)
+        noise = run_noise([cross_validation(difficulty) for _ in range(3)], groups, folds)
+        table = cross_validation(difficulty + truth + rng.normal(0, 0.05, 120)) - cross_validation(difficulty)
+        for hits, result in (
+            (covered, estimate(table, groups, noise=noise, noise_weight=2 / 3)),
+            (without_seeds, estimate(table, groups)),
+        ):
+            hits.append(result.low <= truth <= result.high)
+    assert 0.91 <= np.mean(covered) <= 0.995
+    assert (np.mean(without_seeds) < 0.8) == bool(run_deviation)  # resampling sentences alone misses the runs' noise
+
+
+def test_the_predicted_range_covers_a_replications():
+    rng = np.random.default_rng(0)
+    ours, theirs = rng.normal(size=(2, 4000, 8))
+    unit = predicted_range(stats.zscore(ours[0], ddof=1))
+    ratio = np.ptp(theirs, axis=1) / ours.std(axis=1, ddof=1)
+    assert np.mean((unit.low <= ratio) & (ratio <= unit.high)) == pytest.approx(0.95, abs=0.012)
+
+
+def test_verdicts():
+    above, across, below = (Estimate(low + 0.1, low, low + 0.2, 0.05) for low in (0.1, -0.1, -0.3))
+    assert [verdict(each) for each in (above, across, below)] == ["holds", "not resolved", "contradicted"]
+    assert [verdict(above, above=t) for t in (0.05, 0.2, 0.8)] == ["holds", "not resolved", "contradicted"]
+    assert [verdict(above, below=t) for t in (0.8, 0.2, 0)] == ["holds", "not resolved", "contradicted"]
+    families = ([above, above], [above, across], [above, across, below])
+    assert list(map(joint_verdict, families)) == ["holds", "not resolved", "contradicted"]
