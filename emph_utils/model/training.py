@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -55,7 +56,8 @@ def make_optimizer(network: Network) -> torch.optim.Adam:
     recipe, head = network.recipe, network.head
     output = [*head.output.parameters(), *([] if head.position_bias is None else [head.position_bias])]
     rest = [p for p in network.parameters() if p.requires_grad and not any(p is other for other in output)]
-    groups = [{"params": output, "lr": recipe.output_learning_rate or recipe.learning_rate}, {"params": rest}]
+    output_rate = recipe.output_learning_rate or recipe.learning_rate
+    groups: list[dict[str, Any]] = [{"params": output, "lr": output_rate}, {"params": rest}]
     fused = network.device.type in ("cpu", "cuda", "mps")
     return torch.optim.Adam(groups, recipe.learning_rate, recipe.adam_betas, recipe.adam_epsilon, fused=fused)
 

@@ -56,7 +56,8 @@ class _ThisPython(AsyncKernelManager):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
-        self.kernel_spec.argv[0] = sys.executable
+        if self.kernel_spec:
+            self.kernel_spec.argv[0] = sys.executable
         if self.has_trait("transport_encryption") and zmq.has("curve"):  # without it, every kernel prints a warning
             self.transport_encryption = "auto"
 

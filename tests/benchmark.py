@@ -1,0 +1,256 @@
+"""`make bench`: our speed against the usual ways of doing the same work. docs/performance.md has the method.
+
+The contenders take turns in one process, with the same sentences, backbone, precision and threads. Run nothing else.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+import transformers
+from benchmark_peers import grouped_batches, padded_loop, stock_pipeline, stock_trainer
+
+from emph_utils import Emphasizer, paths
+from emph_utils.corpus import corpus_at_hand, load_corpus, load_sample
+from emph_utils.model import kernels, training
+from emph_utils.model.device import reuse_freed_memory
+from emph_utils.model.network import Network
+from emph_utils.recipes import FPAI
+from emph_utils.study.profiles import PROFILES
+from emph_utils.study.runs import fold_runs
+
+STEPS = 3  # training steps in a round
+
+
+def seconds(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def take_turns(contenders, rounds):
+    """Each contender's seconds in each round. A contender is a function that returns how long it took."""
+    times = {name: [] for name in contenders}
+    for number in range(rounds):
+        for name in list(contenders)[:: -1 if number % 2 else 1]:  # a drift in the machine's speed favours nobody
+            times[name].append(contenders[name]())
+            print(f"round {number + 1}: {name}, {times[name][-1]:.2f} s", file=sys.stderr)
+    return times
+
+
+def row(work, peer, target, ours, theirs):
+    ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
+    return {
+        "work": work,
+        "peer": peer,
+        "ratio": round(statistics.median(ratios), 3),
+        "target": target,
+        "spread": [round(min(ratios), 3), round(max(ratios), 3)],
+        "our_seconds": round(statistics.median(ours), 3),
+        "peer_seconds": round(statistics.median(theirs), 3),
+    }
+
+
+def product_seconds(product, operations):
+    """How long so many operations take at the rate of a large square product, at its best of five."""
+    square = torch.randn(2048, 2048)
+    return min(seconds(lambda: product(square, square)) for _ in range(5)) * operations / (2 * 2048**3)
+
+
+def bench_training(sentences, rounds):
+    network = Network(FPAI).train()
+    everything = [training.make_example(network, sentence) for sentence in sentences]
+    grouped = grouped_batches(everything, FPAI.batch_size, STEPS)
+    examples = [example for batch in grouped for example in batch]
+    shuffled = [
+        [examples[n] for n in part] for part in np.split(np.random.default_rng(0).permutation(len(examples)), STEPS)
+    ]
+    network.encoder.tune_only_rows(token for encoded, _ in everything for token in encoded.ids)  # as in a whole run
+    optimizer = training.make_optimizer(network)
+
+    def ours(batches):
+        return seconds(lambda: [training.step(network, optimizer, batch) for batch in batches])
+
+    trainer = stock_trainer(FPAI)
+    runners = {
+        "ours": (ours, shuffled),
+        "padding to 50, plain Adam": (padded_loop(FPAI, 50), shuffled),
+        "Trainer, padded to the longest": (trainer, shuffled),
+        "Trainer, grouped by length": (trainer, grouped),
+    }
+    for run in dict.fromkeys(run for run, _ in runners.values()):
+        run([shuffled[0][:2]])  # the first step makes the optimiser's state
+    weights = sum(m.weight.numel() for m in network.encoder.layers.modules() if isinstance(m, torch.nn.Linear))
+    operations = 6 * weights * sum(len(encoded.ids) for encoded, _ in examples)  # forward, and two products back
+    products = {"torch.mm": torch.mm} | ({"oneDNN": kernels._product} if kernels._USE_ONEDNN else {})
+    rates = {
+        f"the matrix-multiplication rate of {n}": partial(product_seconds, p, operations) for n, p in products.items()
+    }
+    times = take_turns({name: partial(run, batches) for name, (run, batches) in runners.items()} | rates, rounds)
+    targets = dict(zip(list(runners)[1:], (2.7, 1.7, 1.1), strict=True))
+    return [
+        *(row("training", peer, target, times["ours"], times[peer]) for peer, target in targets.items()),
+        *(row("a training step", peer, 0.85, times["ours"], times[peer]) for peer in rates),
+    ]
+
+
+def bench_prediction(sentences, rounds):
+    texts = [sentence.text for sentence in sentences]
+    texts = list(dict.fromkeys(texts))[:1000]  # we would score a repeated text only once
+    emphasizer, pipeline = Emphasizer.load(), stock_pipeline(FPAI.backbone)
+    ordered = sorted(texts, key=lambda text: len(pipeline.tokenizer.tokenize(text)))
+    contenders = {"ours": partial(seconds, lambda: emphasizer.predict(texts))}
+    emphasizer.predict(texts[:8])
+    pipeline(texts[:8])
+    middle = len(texts) // 2
+    trials = {
+        "": (texts, texts[:128], (4, 8, 16, 32)),
+        ", sorted by length": (ordered, ordered[middle - 64 : middle + 64], (16, 32, 64)),
+    }
+    for label, (inputs, trial, sizes) in trials.items():
+        size = min(sizes, key=lambda size: seconds(partial(pipeline, trial, batch_size=size)))
+        contenders[f"pipeline{label}, batch size {size}"] = partial(seconds, partial(pipeline, inputs, batch_size=size))
+    times = take_turns(contenders, rounds)
+    peers = zip(list(contenders)[1:], (1.8, 1.25), strict=True)
+    return [row(f"predicting {len(texts):,} texts", peer, target, times["ours"], times[peer]) for peer, target in peers]
+
+
+def bench_cache(sentences, rounds):
+    runs = fold_runs(PROFILES["cpu"].adapt(FPAI), sentences[:: max(1, len(sentences) // 144)][:144], 3, 0, {})
+
+    def ablation():
+        cache = {}
+        return seconds(
+            lambda: [training.train(run.recipe, run.train, run.held_out, cache=cache).tokens for run in runs]
+        )
+
+    def uncached():
+        with mock.patch.object(Network, "fill_cache"):
+            return ablation()
+
+    times = take_turns({"ours": ablation, "no cache": uncached}, rounds)
+    return [row("one cpu ablation", "ourselves, without the frozen-layer cache", 1.5, *times.values())]
+
+
+def bench_start(sentences, rounds):
+    def command(*arguments, text=""):
+        return seconds(lambda: subprocess.run(arguments, input=text, text=True, capture_output=True, check=True))
+
+    emph, load = str(Path(sys.executable).with_name("emph")), f"from_pretrained({FPAI.backbone!r})"
+    stock = f"import transformers as t; t.AutoTokenizer.{load}; t.AutoModel.{load}"
+    gold = paths.SAMPLE / "dev.txt"
+    predictions = "\n".join(
+        "\t".join([*line.split("\t")[:2], "0.5"]) if line else "" for line in gold.read_text("utf-8").splitlines()
+    )
+    contenders = {
+        "emph --help": partial(command, emph, "--help"),
+        "emph score": partial(command, emph, "score", str(gold), "-", text=predictions),
+        "emph predict": partial(command, emph, "predict", text=sentences[0].text),
+        "stock": partial(command, sys.executable, "-c", stock),
+    }
+    times = take_turns(contenders, rounds)
+    return [
+        *(row(name, "one second", 1.0, times[name], [1.0] * rounds) for name in ("emph --help", "emph score")),
+        row(
+            "the first prediction",
+            "importing transformers and loading the backbone",
+            0.833,
+            times["emph predict"],
+            times["stock"],
+        ),
+    ]
+
+
+def bench_memory(sentences, rounds):
+    """In a process of its own, so that the peak is this training's."""
+    with tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen([sys.executable, __file__, "--tune-large"], stdout=output)
+        if process.wait():
+            raise SystemExit("XLM-R-large could not be trained.")
+        output.seek(0)
+        peak = float(output.read())
+    return [
+        {
+            "work": "tuning all of XLM-R-large",
+            "peer": "12 GB",
+            "ratio": round(12 / peak, 3),
+            "target": 1.0,
+            "peak_gb": peak,
+        }
+    ]
+
+
+def tune_large(sentences):
+    """Two steps on the longest sentences, the second of which has the optimiser's state too."""
+    network = Network(replace(FPAI, backbone="FacebookAI/xlm-roberta-large", layers=(-2, -1))).train()
+    examples = sorted((training.make_example(network, s) for s in sentences), key=lambda e: -len(e[0].ids))
+    network.encoder.tune_only_rows(token for encoded, _ in examples for token in encoded.ids)
+    optimizer = training.make_optimizer(network)
+    for size in (1, FPAI.batch_size):
+        training.step(network, optimizer, examples[:size])
+    print(peak_gigabytes())
+
+
+def peak_gigabytes():
+    status = Path("/proc/self/status")
+    if status.exists():  # Linux's getrusage would count the parent's peak too
+        return round(int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9, 2)
+    import resource
+
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9, 2)
+
+
+PARTS = {
+    "training": bench_training,
+    "prediction": bench_prediction,
+    "cache": bench_cache,
+    "start": bench_start,
+    "memory": bench_memory,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--tune-large", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    os.environ["EMPH_DEVICE"] = "cpu"
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    reuse_freed_memory()  # for the peers too
+    sentences = (load_corpus() if corpus_at_hand() else load_sample()).train
+    if arguments.tune_large:
+        return tune_large(sentences)
+    print(f"{len(sentences):,} sentences, float32, {torch.get_num_threads()} CPU threads", file=sys.stderr)
+    rows = [each for part in arguments.only for each in PARTS[part](sentences, arguments.rounds)]
+    if arguments.json:
+        return print(json.dumps(rows, indent=1))
+    print("| Work | Against | Ours | Theirs | Ratio | Spread | Target |\n|---|---|---|---|---|---|---|")
+    for r in rows:
+        if "peak_gb" in r:
+            cells = [f"{r['peak_gb']:.1f} GB", "", f"{r['ratio']:.2f}", ""]
+        else:
+            cells = [
+                f"{r['our_seconds']:.2f} s",
+                f"{r['peer_seconds']:.2f} s",
+                f"{r['ratio']:.2f}",
+                "{:.2f}–{:.2f}".format(*r["spread"]),
+            ]
+        print("|", " | ".join([r["work"], r["peer"], *cells, f"{r['target']:g}"]), "|")
+
+
+if __name__ == "__main__":
+    main()
