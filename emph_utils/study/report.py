@@ -65,12 +65,15 @@ class Report:
         write_atomically(self._out / "figures" / f"{self._notebook}_{name}.png", png.getvalue())
         display(Image(png.getvalue()))
 
-    def claim(self, id: str, claim: str, paper: float | None, ours: Estimate | float | None, verdict: str) -> None:
+    def claim(self, id: str, claim: str, paper: float | None, ours: Estimate | float, verdict: str) -> None:
         """Record one of the papers' claims. `paper` is their figure for the statistic that `ours` estimates."""
         verdict = "not a result" if self._profile.name == "quick" else verdict
         row: dict[str, Any] = {"id": id, "claim": claim, "paper": paper, "ours": ours, "verdict": verdict}
         text = f"**{id}. {claim}: {verdict}** ({self._profile.caption})."
-        if isinstance(ours, Estimate):
+        if isinstance(ours, Estimate) and ours.missing:
+            row["ours"] = None
+            text += f" The paper's figure is {paper:g}." if paper is not None else ""
+        elif isinstance(ours, Estimate):
             row |= {"ours": ours.value, "low": ours.low, "high": ours.high}
             text += f" We measure {ours:.4f}."
             if paper is not None:
@@ -78,10 +81,8 @@ class Report:
                 text += f" The paper's figure, {paper:g}, lies {side} that interval."
             if verdict == "not resolved":
                 text += f" The smallest effect that this experiment would reliably see is {ours.detectable:.4f}."
-        elif ours is not None:
+        else:
             text += f" We measure {ours:.4g}."
-        elif paper is not None:
-            text += f" The paper's figure is {paper:g}."
         self._claims[id] = row | {"notebook": self._notebook}
         self.save_table(pd.DataFrame(self._claims.values(), columns=CLAIM_COLUMNS[:-1]), f"{self._notebook}_claims")
         self.say(text)

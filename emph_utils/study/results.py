@@ -12,7 +12,7 @@ from emph_utils.metrics import Scores, match_table, task_score
 from emph_utils.sentence import Sentence
 from emph_utils.study.records import Epoch, Record
 from emph_utils.study.runs import Run, Sentences
-from emph_utils.study.statistics import Estimate, RunNoise, estimate, run_noise
+from emph_utils.study.statistics import NOT_RUN, Estimate, RunNoise, estimate, run_noise
 
 Predictions = list[NDArray[np.float64]]  # for each sentence, a score per word
 Grid = Sequence[Sequence[Run]]  # by seed, then by fold
@@ -116,6 +116,8 @@ class Results:
 
     def contrast(self, weights: Mapping[str, float], epoch: Epoch = "last", comparisons: int = 1) -> Estimate:
         """A weighted sum of recipes' scores, paired by sentence: {"a": 1, "b": -1} is a less b."""
+        if weights.keys() & self.runs.keys() - set(self.names):
+            return NOT_RUN
         table = sum(weight * self.matches(name, epoch) for name, weight in weights.items())
         noise_weight = sum(weight**2 for weight in weights.values()) / (len(self._grid) * len(self._grid[0]))
         groups = repeat_groups(self.sentences)
@@ -138,7 +140,7 @@ class Results:
         if against not in self.runs:
             raise EmphError(f"There is no recipe {against!r}. There are: {', '.join(map(repr, self.runs))}.")
         rows = {name: {"score": task_score(self.matches(name, epoch))} for name in self.names}
-        for name in rows.keys() - {against} if against in rows else ():
+        for name in rows.keys() - {against}:
             d = self.difference(name, against, epoch, comparisons or len(self.runs) - 1)
             rows[name] |= {"difference": d.value, "low": d.low, "high": d.high}
         return self._frame(rows, ["score", "difference", "low", "high"])

@@ -1,9 +1,10 @@
 """95% intervals that allow for the luck of the sentences and of the training seed, and the verdicts they give."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +12,7 @@ from scipy import stats
 
 from emph_utils.metrics import task_score
 
+Key = TypeVar("Key")
 _RESAMPLES = 1000
 
 
@@ -26,8 +28,17 @@ class Estimate:
         """The smallest true effect that this experiment would resolve four times in five."""
         return (self.high - self.low) / 2 + float(stats.norm.ppf(0.8)) * self.standard_error
 
+    @property
+    def missing(self) -> bool:
+        return math.isnan(self.value)
+
     def __format__(self, spec: str) -> str:
+        if self.missing:
+            return "not run"
         return "{:{spec}} ({:{spec}} to {:{spec}})".format(self.value, self.low, self.high, spec=spec or ".3f")
+
+
+NOT_RUN = Estimate(math.nan, math.nan, math.nan, math.nan)
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,7 @@ def estimate(
     used = counted.any(axis=0)
     group = np.unique(np.asarray(groups), return_inverse=True)[1]
     if not used.any() or (weights is not None and not used.all()) or group.max() == 0:
-        return Estimate(math.nan, math.nan, math.nan, math.nan)
+        return NOT_RUN
     values, counted = values[:, used], counted[:, used]
     weight = np.full(used.sum(), 1 / used.sum()) if weights is None else np.asarray(weights)
     means = np.nanmean(values, axis=0)
@@ -102,6 +113,8 @@ def predicted_range(scores: ArrayLike) -> Estimate:
 
 def verdict(result: Estimate, *, above: float | None = None, below: float | None = None) -> str:
     """Whether the truth lies above one threshold, or below one. With neither, the threshold is above 0."""
+    if result.missing:
+        return "not run"
     if below is not None:
         return "holds" if result.high < below else "contradicted" if result.low > below else "not resolved"
     threshold = above or 0.0
@@ -111,4 +124,9 @@ def verdict(result: Estimate, *, above: float | None = None, below: float | None
 def joint_verdict(differences: Iterable[Estimate]) -> str:
     """For "A beats every one of these": all the differences must be above 0, and one below 0 contradicts it."""
     verdicts = set(map(verdict, differences))
-    return "contradicted" if "contradicted" in verdicts else "holds" if verdicts == {"holds"} else "not resolved"
+    return next(each for each in ("not run", "contradicted", "not resolved", "holds") if each in verdicts)
+
+
+def weakest(differences: Mapping[Key, Estimate]) -> Key:
+    """Of such differences, the one to report: the smallest, unless one is not run."""
+    return min(differences, key=lambda key: -math.inf if differences[key].missing else differences[key].value)

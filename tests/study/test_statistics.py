@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from emph_utils.study.statistics import Estimate, estimate, joint_verdict, predicted_range, run_noise, verdict
+from emph_utils.study.statistics import (
+    NOT_RUN,
+    Estimate,
+    estimate,
+    joint_verdict,
+    predicted_range,
+    run_noise,
+    verdict,
+    weakest,
+)
 
 
 def test_independent_sentences_give_students_interval():
@@ -66,5 +75,7 @@ def test_verdicts():
     assert [verdict(each) for each in (above, across, below)] == ["holds", "not resolved", "contradicted"]
     assert [verdict(above, above=t) for t in (0.05, 0.2, 0.8)] == ["holds", "not resolved", "contradicted"]
     assert [verdict(above, below=t) for t in (0.8, 0.2, 0)] == ["holds", "not resolved", "contradicted"]
-    families = ([above, above], [above, across], [above, across, below])
-    assert list(map(joint_verdict, families)) == ["holds", "not resolved", "contradicted"]
+    families = ([above, above], [above, across], [above, across, below], [below, NOT_RUN])
+    assert list(map(joint_verdict, families)) == ["holds", "not resolved", "contradicted", "not run"]
+    assert [weakest(dict(enumerate(family))) for family in families] == [0, 1, 2, 1]
+    assert (f"{NOT_RUN:+.3f}", f"{across:+.1f}") == ("not run", "+0.0 (-0.1 to +0.1)")
