@@ -69,6 +69,8 @@ def _reproduce(a: argparse.Namespace) -> None:
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind as on Ctrl-C, so that the kernel is stopped
     reproduce(**{name: value for name, value in vars(a).items() if name != "run"})
+    if not a.plan:
+        print(f"The notebooks, figures and tables are in {a.out}.", file=sys.stderr)
 
 
 def _at_least(least: int, text: str) -> int:

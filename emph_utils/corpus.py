@@ -4,6 +4,7 @@ import hashlib
 import os
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from emph_utils.errors import CorpusUnavailableError
@@ -52,6 +53,7 @@ def corpus_at_hand() -> bool:
     return not _fault()
 
 
+@cache  # every lab asks, and the corpus's hashes are checked each time
 def _read(folder: Path) -> Corpus:
     return Corpus(*(tuple(read_sentences(folder / Path(source).name)) for source in _SHA256))
 

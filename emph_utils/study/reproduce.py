@@ -46,7 +46,7 @@ def reproduce(
 
         store.check_writable()
         todo = missing((run for each in plans.values() for run in each.runs), store)
-        training = f"{len(todo)} runs to train, about {estimated_time(todo)} on two CPU cores"
+        training = f"{len(todo)} run{'s' * (len(todo) > 1)} to train, about {estimated_time(todo)} on two CPU cores"
         _say(f"Profile {lab.profile.name}: {training if todo else 'nothing to train'}.")
         if cluster:  # all at once, so that no worker waits for a notebook
             _train(Plan(todo), store, cluster, "The cluster")
@@ -58,7 +58,6 @@ def reproduce(
                 _train(each, store, None, path.name)
             execute_notebook(path, lab.out / "notebooks" / path.name, parameters)
             _say(f"  {_counts(each, lacking, store)} ({time.monotonic() - started:.0f} s)")
-    _say(f"The notebooks, figures and tables are in {lab.out}.")
 
 
 def make_plans(notebooks: Sequence[Path], parameters: Mapping[str, Any], train_all: bool = False) -> dict[Path, Plan]:

@@ -58,10 +58,11 @@ class Run:
     precision: str = "float32"
 
     def __post_init__(self) -> None:
-        if not {s.repeat_key for s in self.train}.isdisjoint(s.repeat_key for s in self.held_out):
+        trained, held_out = ({s.repeat_key for s in sentences} for sentences in (self.train, self.held_out))
+        if not trained.isdisjoint(held_out):
             raise EmphError("A run cannot be scored on held-out sentences that it trains on, or on repeats of them.")
         for name, sentences in self.splits.items():
-            if sentences and sentences[0].probabilities and set(sentences) <= set(self.train + self.held_out):
+            if sentences and sentences[0].probabilities and {s.repeat_key for s in sentences} <= trained | held_out:
                 raise EmphError(f"A run cannot be scored on {name}, because it trains on it.")
 
     @cached_property
