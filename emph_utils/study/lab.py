@@ -23,6 +23,7 @@ _NOISE_SEEDS = 3
 class Plan:
     runs: list[Run] = field(default_factory=list)
     optional: list[Run] = field(default_factory=list)  # used if they are at hand, and trained only on request
+    grids: list[tuple[str, Grid]] = field(default_factory=list)  # all of them, by recipe
 
 
 _planned: ContextVar[Plan | None] = ContextVar("planned", default=None)
@@ -142,6 +143,7 @@ class Lab:
         spared = (grids if optional is True else optional or ()) if self.profile.name == "cpu" else ()
         needed = [r for name, grid in grids.items() for rs in grid for r in rs if name not in spared or shipped.find(r)]
         if plan:
+            plan.grids.extend(grids.items())
             plan.runs.extend(needed)
             plan.optional.extend(run for run in runs if run not in needed)
         else:

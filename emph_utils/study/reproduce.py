@@ -68,7 +68,7 @@ def make_plans(notebooks: Sequence[Path], parameters: Mapping[str, Any], train_a
     for path, plan in plans.items():
         runs = [shared[run.predicting.key] for run in distinct([*plan.runs, *(plan.optional if train_all else ())])]
         optional = [shared[run.predicting.key] for run in distinct(plan.optional)]
-        plans[path] = Plan(runs, [run for run in optional if run not in runs])
+        plans[path] = Plan(runs, [run for run in optional if run not in runs], plan.grids)
     return plans
 
 
@@ -87,16 +87,24 @@ def _counts(plan: Plan, lacking_before: int, store: Store) -> str:
 
 
 def _print_plans(plans: Mapping[Path, Plan], store: Store, profile: str) -> None:
-    runs = distinct(run for plan in plans.values() for run in plan.runs)
-    optional = distinct(run for plan in plans.values() for run in plan.optional if run not in runs)
-    rows = {path.stem: plan for path, plan in plans.items()} | {"all, with shared runs once": Plan(runs, optional)}
-    print(f"{f'Profile {profile}':36}{'runs':>5}{'at hand':>9}{'to train':>18}{'with --train-all':>20}")
-    for name, plan in rows.items():
-        lacking = [missing(plan.runs, store), missing(plan.optional, store)]
-        now, later = (f"{len(each)} ({estimated_time(each)})" if each else "0" for each in lacking)
-        total = len(plan.runs) + len(plan.optional)
-        print(f"{name:36}{total:5}{total - sum(map(len, lacking)):9}{now:>18}{f'+{later}':>20}")
-    print("Times are estimates for two CPU cores.")
+    needed = distinct(run for plan in plans.values() for run in plan.runs)
+    optional = distinct(run for plan in plans.values() for run in plan.optional if run not in needed)
+    lacking = {run.predicting.key for run in missing([*needed, *optional], store)}
+    spared = {run.predicting.key for run in optional}
+    print(f"{f'Profile {profile}':44}folds  seeds  at hand  missing")
+    for path, plan in plans.items():
+        print(path.stem)
+        for name, grid in plan.grids:
+            runs = [run for seed in grid for run in seed]
+            todo = [run for run in runs if run.predicting.key in lacking]
+            note = f"  {estimated_time(todo)}" if todo else ""
+            note += ", with --train-all" if todo and todo[0].predicting.key in spared else ""
+            print(f"  {name:42}{len(grid[0]):5}{len(grid):7}{len(runs) - len(todo):9}{len(todo):9}{note}")
+    print(f"In all, with shared runs counted once: {len(needed) + len(optional) - len(lacking)} at hand.")
+    for label, runs in (("To train", needed), ("To train only with --train-all", optional)):
+        todo = [run for run in runs if run.predicting.key in lacking]
+        if runs:
+            print(f"{label}: {len(todo)}" + (f", about {estimated_time(todo)} on two CPU cores." if todo else "."))
 
 
 def _say(message: str) -> None:

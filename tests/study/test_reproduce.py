@@ -62,7 +62,7 @@ def test_it_plans_trains_and_replays(write, recipe, trained, tmp_path, capsys, m
     out = tmp_path / "a folder {with} spaces"
 
     reproduce(profile="quick", out=out, plan=True)
-    assert capsys.readouterr().out.splitlines()[1].split()[:4] == ["01_t", "6", "0", "6"]
+    assert capsys.readouterr().out.splitlines()[2].split()[:5] == ["a", "2", "3", "0", "6"]
     assert not trained
     for counts in ("0 runs loaded, 6 trained", "6 runs loaded, 0 trained"):
         reproduce(profile="quick", out=out)
