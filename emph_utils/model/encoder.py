@@ -126,15 +126,13 @@ class Encoder(nn.Module):
         return [states[n] for n in self.read]
 
     @torch.no_grad()
-    def attention(self, batch: Batch) -> Tensor:
-        """The highest layer's attention within a batch of one sentence, (heads, T, T), by the stock eager path."""
-        if len(batch.sentences) != 1:
-            raise ValueError("attention is shown for one sentence at a time")
+    def attention(self, batch: Batch) -> list[Tensor]:
+        """The highest layer's attention within each sentence, (heads, tokens, tokens), by the stock eager path."""
         below = self._climb(batch, {}, len(self.layers) - 1)[len(self.layers) - 1]
         attention = next(module for module in self.layers[-1].modules() if hasattr(module, "query"))
         self.config._attn_implementation = "eager"
         try:
-            return attention(below[None])[1][0]
+            return [attention(x[None])[1][0] for x in below.split([len(s.ids) for s in batch.sentences])]
         finally:
             self.config._attn_implementation = "emph_packed"
 

@@ -125,8 +125,9 @@ def test_a_sentences_scores_do_not_depend_on_its_batch(tiny_backbone, architectu
 def test_attention_equals_the_stock_models(tiny_backbone, architecture):
     recipe = Recipe(backbone=tiny_backbone(architecture), query="our shop")
     network = Network(recipe)
-    theirs = load_backbone(recipe.backbone)(**stock_inputs(recipe, SENTENCES[:1]), output_attentions=True).attentions
-    torch.testing.assert_close(network.encoder.attention(packed(network, SENTENCES[:1])), theirs[-1][0])
+    theirs = load_backbone(recipe.backbone)(**stock_inputs(recipe, SENTENCES), output_attentions=True).attentions
+    for ours, padded in zip(network.encoder.attention(packed(network, SENTENCES)), theirs[-1], strict=True):
+        torch.testing.assert_close(ours, padded[:, : ours.shape[1], : ours.shape[1]])
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

@@ -1,7 +1,9 @@
 """A saved model predicts what the trained one did."""
 
 import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,3 +76,12 @@ def test_missing_cut_and_foreign_files_are_named(saved, tmp_path):
     for name in ("foreign", "cut"):
         with pytest.raises(EmphError, match=f"{name} is damaged"):
             load_model(tmp_path / name)
+
+
+def test_a_format_1_model_still_opens_whole(tiny_backbone, tmp_path, monkeypatch):
+    """The fixture names its backbone "tiny", and its notes hold the scores that it gave when it was saved."""
+    shutil.copytree(tiny_backbone(), tmp_path / "tiny")
+    monkeypatch.chdir(tmp_path)
+    for name in ("model_format_1.safetensors", "adapter_format_1.safetensors"):
+        path = Path(__file__).parents[1] / "fixtures" / name
+        np.testing.assert_allclose(scores(load_model(path)), read_model(path)[0]["notes"]["scores"], atol=1e-4)

@@ -1,0 +1,86 @@
+"""The manual's figures are those in data/tables, its links lead somewhere, and its examples run."""
+
+import re
+
+import pandas as pd
+import pytest
+
+from emph_utils import Emphasizer, paths
+from emph_utils.model.checkpoint import read_model
+from emph_utils.recipes import ADAPTER, Recipe
+
+PAGES = [paths.ROOT / "README.md", *sorted(paths.ROOT.glob("docs/*.md")), *sorted(paths.DATA.rglob("README.md"))]
+DEV_ROWS = {  # a row's name in the docs: its table, and its row there
+    "Random": ("01_baselines", "random"),
+    "Word prior": ("01_baselines", "word prior"),
+    "FPAI, fold ensemble": ("03_dev", "fold ensemble"),
+    "ERNIE, fold ensemble": ("04_dev", "fold ensemble"),
+    "FPAI, final system": ("11_dev", "FPAI"),
+    "ERNIE, final system": ("11_dev", "ERNIE"),
+    "Default model": ("12_dev", "all of dev"),
+    "Default model, without repeats of train": ("12_dev", "without repeats"),
+}
+
+
+def text(name):
+    return (paths.ROOT / name).read_text("utf-8")
+
+
+def rows(name):
+    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text(name).splitlines() if line[:1] == "|"]
+    return {first: rest for first, *rest in cells}
+
+
+def table(name):
+    return pd.read_csv(paths.TABLES / f"{name}.csv", index_col=0)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
+def test_dev_scores_are_the_recorded_ones(page):
+    quoted = {name: cells[0] for name, cells in rows(page).items() if name in DEV_ROWS}
+    assert len(quoted) >= (3 if page == "README.md" else len(DEV_ROWS))
+    for name, figure in quoted.items():
+        source, row = DEV_ROWS[name]
+        assert figure == "{score:.3f} ({low:.3f} to {high:.3f})".format(**table(source).loc[row])
+
+
+def test_the_readme_gives_every_claim_its_recorded_verdict():
+    quoted = {
+        claim: verdict.lower()
+        for verdict, cells in rows("README.md").items()
+        for claim in re.findall(r"\b[EF]\d+\b", cells[0])
+    }
+    assert quoted == table("claims")["verdict"].to_dict()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(paths.ROOT)))
+def test_links_lead_to_a_file_and_a_heading(page):
+    for target, heading in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if heading:
+            assert heading in [
+                h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            ]
+
+
+@pytest.mark.parametrize(("page", "printed"), [("docs/usage.md", "**"), ("docs/developing.md", "more dropout")])
+def test_python_examples_run(page, printed, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (example,) = re.findall(r"```python\n(.*?)```", text(page), re.S)
+    exec(example, {})
+    assert printed in capsys.readouterr().out
+
+
+def test_the_default_model_emphasises_what_the_docs_show():
+    emphasizer = Emphasizer.load()
+    for page in ("README.md", "docs/usage.md"):
+        ((typed, shown),) = re.findall(r'echo "(.*)" \| \S*emph predict.*\n(.*)', text(page))
+        assert emphasizer.predict(typed)[0].markdown() == shown
+
+
+def test_the_shipped_models_are_small_and_as_their_card_says():
+    assert Recipe(**read_model(paths.DEFAULT_MODEL)[0]["recipe"]) == ADAPTER
+    assert read_model(paths.FPAI_MODEL)[0]["notes"]["left_out"] == ["Q_4"]
+    sizes = [f"{path.stat().st_size / 1e6:.1f} MB" for path in (paths.DEFAULT_MODEL, paths.FPAI_MODEL)]
+    assert rows("data/model/README.md")["Size"] == sizes
