@@ -18,8 +18,9 @@ test: $(READY)
 	$(PY) -m pytest -q
 	$(SCRATCH) && EMPH_PROFILE=quick $(NBVAL) --nbval-lax
 
+# It serves the whole repository, so that the notebooks' links to the docs work.
 lab: $(READY)
-	PATH="$(CURDIR)/.venv/bin:$$PATH" $(PY) -m jupyterlab notebooks $(ARGS)
+	PATH="$(CURDIR)/.venv/bin:$$PATH" $(PY) -m jupyterlab --LabApp.default_url=/lab/tree/notebooks $(ARGS)
 
 record publish: $(READY)
 	@$(PY) -m emph_utils.study.publish $@ $(ARGS)
