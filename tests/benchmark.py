@@ -68,14 +68,17 @@ def product_seconds(product, operations):
     return min(seconds(lambda: product(square, square)) for _ in range(5)) * operations / (2 * 2048**3)
 
 
+def shuffled(examples):
+    order = np.random.default_rng(0).permutation(len(examples))
+    return [[examples[n] for n in part] for part in np.split(order, STEPS)]
+
+
 def bench_training(sentences, rounds):
     network = Network(FPAI).train()
     everything = [training.make_example(network, sentence) for sentence in sentences]
+    by_length, count = sorted(everything, key=lambda e: len(e[0].ids)), STEPS * FPAI.batch_size
+    typical = shuffled([by_length[(2 * n + 1) * len(everything) // (2 * count)] for n in range(count)])
     grouped = grouped_batches(everything, FPAI.batch_size, STEPS)
-    examples = [example for batch in grouped for example in batch]
-    shuffled = [
-        [examples[n] for n in part] for part in np.split(np.random.default_rng(0).permutation(len(examples)), STEPS)
-    ]
     network.encoder.tune_only_rows(token for encoded, _ in everything for token in encoded.ids)  # as in a whole run
     optimizer = training.make_optimizer(network)
 
@@ -84,25 +87,28 @@ def bench_training(sentences, rounds):
 
     trainer = stock_trainer(FPAI)
     runners = {
-        "ours": (ours, shuffled),
-        "padding to 50, plain Adam": (padded_loop(FPAI, 50), shuffled),
-        "Trainer, padded to the longest": (trainer, shuffled),
+        "padding to 50, plain Adam": (padded_loop(FPAI, 50), typical),
+        "ours": (ours, typical),
+        "Trainer, padded to the longest": (trainer, typical),
         "Trainer, grouped by length": (trainer, grouped),
+        "ours, on those ungrouped": (ours, shuffled([example for batch in grouped for example in batch])),
     }
     for run in dict.fromkeys(run for run, _ in runners.values()):
-        run([shuffled[0][:2]])  # the first step makes the optimiser's state
+        run(typical[:1])  # the first step makes the optimiser's state and claims the memory
     weights = sum(m.weight.numel() for m in network.encoder.layers.modules() if isinstance(m, torch.nn.Linear))
-    operations = 6 * weights * sum(len(encoded.ids) for encoded, _ in examples)  # forward, and two products back
+    operations = 6 * weights * sum(len(e.ids) for batch in typical for e, _ in batch)  # forward, and two products back
     products = {"torch.mm": torch.mm} | ({"oneDNN": kernels._product} if kernels._USE_ONEDNN else {})
     rates = {
         f"the matrix-multiplication rate of {n}": partial(product_seconds, p, operations) for n, p in products.items()
     }
     times = take_turns({name: partial(run, batches) for name, (run, batches) in runners.items()} | rates, rounds)
-    targets = dict(zip(list(runners)[1:], (2.7, 1.7, 1.1), strict=True))
-    return [
-        *(row("training", peer, target, times["ours"], times[peer]) for peer, target in targets.items()),
-        *(row("a training step", peer, 0.85, times["ours"], times[peer]) for peer in rates),
+    pairs = [
+        ("training", "padding to 50, plain Adam", 2.7, "ours"),
+        ("training", "Trainer, padded to the longest", 1.7, "ours"),
+        ("training", "Trainer, grouped by length", 1.1, "ours, on those ungrouped"),
+        *(("a training step", peer, 0.85, "ours") for peer in rates),
     ]
+    return [row(work, peer, target, times[us], times[peer]) for work, peer, target, us in pairs]
 
 
 def bench_prediction(sentences, rounds):
