@@ -29,6 +29,7 @@ class Recipe:
     loss: Literal["kl", "mse"] = "kl"
     softmax_labels: bool = False
     pairwise_weight: float = 0.0
+    listwise_weight: float = 0.0
     # Whose pseudo labels are appended: the same fold's model, or the mean of all folds' models (which leaks).
     # "control" appends as many repeated training sentences instead, for an equal number of steps.
     pseudo_labels: Literal["none", "own_fold", "all_folds", "control"] = "none"
@@ -43,6 +44,7 @@ class Recipe:
     adapter_rank: int = 0  # above 0, the tuned layers learn low-rank adapters in place of their weights
     learning_rate: float = 1e-5
     output_learning_rate: float | None = None  # for the final linear layer; None: `learning_rate`
+    layer_decay: float = 1.0  # each layer's learning rate, as a share of that of the layer above it
     schedule: Literal["constant", "linear"] = "constant"  # "linear": warm up for a tenth, then decay to 0
     adam_betas: tuple[float, float] = (0.9, 0.999)
     adam_epsilon: float = 1e-8
@@ -67,7 +69,9 @@ class Recipe:
         for name in ("learning_rate", "output_learning_rate"):
             self._require(name, getattr(self, name) is None or getattr(self, name) > 0, "above 0")
         self._require("dropout", 0 <= self.dropout < 1, "at least 0 and below 1")
-        self._require("pairwise_weight", self.pairwise_weight >= 0, "at least 0")
+        self._require("layer_decay", 0 < self.layer_decay <= 1, "above 0 and at most 1")
+        for name in ("pairwise_weight", "listwise_weight"):
+            self._require(name, getattr(self, name) >= 0, "at least 0")
         distinct = len(set(self.layers)) == len(self.layers)
         self._require("layers", bool(self.layers) and 0 not in self.layers and distinct, "distinct, and counted from 1")
 

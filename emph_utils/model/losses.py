@@ -1,4 +1,4 @@
-"""The papers' losses. Logits and targets are flat: one per word, or per subword, of a whole batch."""
+"""The losses. Logits and targets are flat: one per word, or per subword, of a whole batch."""
 
 import torch
 from torch import Tensor
@@ -27,9 +27,22 @@ def pairwise_ranking_loss(logits: Tensor, targets: Tensor, grid: Grid) -> Tensor
     return (terms.sum((1, 2)) / grid.filled.sum(1) ** 2).mean()
 
 
+def listwise_loss(logits: Tensor, targets: Tensor, grid: Grid) -> Tensor:
+    """The KL divergence from each word's share of its sentence's labels to its share of the scores σ(s).
+
+    Scores that equal the labels cost nothing, so it does not pull against the other losses. It is averaged over
+    sentences, and one without emphasis counts as 0.
+    """
+    s, y = logits.index_select(0, grid.index.flatten()).view_as(grid.index), targets[grid.index] * grid.filled  # (B, L)
+    predicted = functional.logsigmoid(s).masked_fill(~grid.filled, torch.finfo(s.dtype).min).log_softmax(1)
+    return functional.kl_div(predicted, functional.normalize(y, p=1, dim=1), reduction="batchmean")
+
+
 def recipe_loss(recipe: Recipe, logits: Tensor, targets: Tensor, batch: Batch) -> Tensor:
     loss = kl_loss(logits, targets) if recipe.loss == "kl" else mse_loss(logits, targets)
+    grid = batch.subword_grid if recipe.fusion == "none" else batch.word_grid
     if recipe.pairwise_weight:
-        grid = batch.subword_grid if recipe.fusion == "none" else batch.word_grid
         loss = loss + recipe.pairwise_weight * pairwise_ranking_loss(logits, targets, grid)
+    if recipe.listwise_weight:
+        loss = loss + recipe.listwise_weight * listwise_loss(logits, targets, grid)
     return loss

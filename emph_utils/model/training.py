@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from emph_utils.errors import EmphError
 from emph_utils.labels import softmax_labels
@@ -53,11 +53,17 @@ def learning_rate_factor(schedule: str, step: int, steps: int) -> float:
 
 
 def make_optimizer(network: Network) -> torch.optim.Adam:
-    recipe, head = network.recipe, network.head
+    recipe, head, encoder = network.recipe, network.head, network.encoder
+    rates: dict[Tensor, float] = dict.fromkeys(network.parameters(), recipe.learning_rate)
+    stages = [nn.ModuleList([encoder.embeddings, encoder.projection]), *encoder.layers]
+    for n, stage in enumerate(stages, start=1):  # upwards, so ALBERT's shared layer ends with the highest one's rate
+        rates |= dict.fromkeys(stage.parameters(), recipe.learning_rate * recipe.layer_decay ** (len(stages) - n))
     output = [*head.output.parameters(), *([] if head.position_bias is None else [head.position_bias])]
-    rest = [p for p in network.parameters() if p.requires_grad and not any(p is other for other in output)]
-    output_rate = recipe.output_learning_rate or recipe.learning_rate
-    groups: list[dict[str, Any]] = [{"params": output, "lr": output_rate}, {"params": rest}]
+    rates |= dict.fromkeys(output, recipe.output_learning_rate or recipe.learning_rate)
+    rates = {parameter: rate for parameter, rate in rates.items() if parameter.requires_grad}
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in rates if rates[p] == rate], "lr": rate} for rate in dict.fromkeys(rates.values())
+    ]
     fused = network.device.type in ("cpu", "cuda", "mps")
     return torch.optim.Adam(groups, recipe.learning_rate, recipe.adam_betas, recipe.adam_epsilon, fused=fused)
 

@@ -28,6 +28,8 @@ COMPONENT_VERSIONS = {
     "loss:mse": 1,
     "softmax_labels": 1,
     "pairwise_weight": 1,
+    "listwise_weight": 1,
+    "layer_decay": 1,
     "lexical_features": 1,
     "position_bias": 1,
     "adapter_rank": 1,
@@ -37,12 +39,12 @@ COMPONENT_VERSIONS = {
 
 
 def components(recipe: Recipe) -> list[str]:
-    switches = ("softmax_labels", "pairwise_weight", "lexical_features", "position_bias", "adapter_rank", "augments")
+    """The ones that a recipe uses. A component named after a field is in use when that field is off its default."""
     return [
         "loop",
         *(f"{name}:{getattr(recipe, name)}" for name in ("merge", "fusion", "loss")),
-        *(name for name in switches if getattr(recipe, name)),
-        *(["pseudo_labels"] if recipe.pseudo_labels != "none" else []),
+        *(name for name in recipe.settings() if name in COMPONENT_VERSIONS),
+        *(["augments"] if recipe.augments else []),
     ]
 
 

@@ -17,6 +17,7 @@ from emph_utils.recipes import Recipe
 RECIPES = {
     "fpai": Recipe(query="the shop", layers=(3, 4), fusion="cnn", softmax_labels=True, position_bias=True),
     "ernie": Recipe(fusion="none", loss="mse", pairwise_weight=1.0, lexical_features=True, tuned_layers=2),
+    "listwise": Recipe(listwise_weight=1.0, layer_decay=0.8),
 }
 GPUS = [
     pytest.param(name, marks=[pytest.mark.gpu, pytest.mark.skipif(not present, reason=f"NOT TESTED: no {name} device")])

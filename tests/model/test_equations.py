@@ -12,7 +12,7 @@ from emph_utils.features import lexical_features
 from emph_utils.labels import reverse_softmax, softmax_labels
 from emph_utils.model.batch import pack
 from emph_utils.model.head import Head, average_fusion, cnn_fusion, merge_layers
-from emph_utils.model.losses import kl_loss, mse_loss, pairwise_ranking_loss, recipe_loss
+from emph_utils.model.losses import kl_loss, listwise_loss, mse_loss, pairwise_ranking_loss, recipe_loss
 from emph_utils.model.puzzle import Encoded
 from emph_utils.model.training import learning_rate_factor
 from emph_utils.recipes import Recipe
@@ -131,6 +131,21 @@ def test_the_pairwise_loss_is_added_with_its_weight_over_subwords():
     recipe = Recipe(loss="mse", fusion="none", pairwise_weight=3)
     loss = recipe_loss(recipe, torch.zeros(3), torch.tensor([1.0, 1, 0]), pack([sentence(2, 1)]))
     assert loss.item() == pytest.approx(0.25 + 3 * 2 * math.log(2) / 9)
+
+
+def test_listwise_loss_compares_shares_within_each_sentence():
+    grid = pack([sentence(1, 1, 1), sentence(1, 1), sentence(1, 1)]).word_grid
+    logits = torch.tensor([LN3, 0, -LN3, 0, 0, LN3, 0], requires_grad=True)  # shares 1/2, 1/3, 1/6; then 1/2, 1/2
+    loss = listwise_loss(logits, torch.tensor([0.6, 0.2, 0, 0.3, 0, 0, 0]), grid)
+    first, second = 0.75 * math.log(0.75 * 2) + 0.25 * math.log(0.25 * 3), math.log(2)
+    assert loss.item() == pytest.approx((first + second + 0) / 3)
+    loss.backward()
+    assert logits.grad[3:].tolist() == pytest.approx([-1 / 12, 1 / 12, 0, 0])
+
+
+def test_the_listwise_loss_is_added_with_its_weight():
+    loss = recipe_loss(Recipe(listwise_weight=3), torch.zeros(2), torch.tensor([1.0, 0]), pack([sentence(2, 1)]))
+    assert loss.item() == pytest.approx(math.log(2) + 3 * math.log(2))
 
 
 def test_the_linear_schedule_warms_up_then_decays():

@@ -29,6 +29,8 @@ CHANGES = {
     "subword mse": {"fusion": "none", "loss": "mse"},
     "softmax labels": {"softmax_labels": True},
     "pairwise": {"fusion": "none", "pairwise_weight": 1.0},
+    "listwise": {"listwise_weight": 1.0},
+    "layer decay": {"tuned_layers": None, "layer_decay": 0.5},
     "lexical": {"lexical_features": True},
     "position bias": {"position_bias": True},
     "adapters": {"adapter_rank": 2},

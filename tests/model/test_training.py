@@ -9,6 +9,7 @@ from emph_utils.errors import EmphError
 from emph_utils.metrics import score
 from emph_utils.model import training
 from emph_utils.model.augment import augment
+from emph_utils.model.network import Network
 from emph_utils.model.training import train
 from emph_utils.recipes import ERNIE, ERNIE_AUGMENTATION, FPAI
 from emph_utils.sentence import Sentence
@@ -36,6 +37,7 @@ def scores_of(result):
         (FPAI, {}),
         (FPAI, {"fusion": "cnn", "position_bias": True, "merge": "concat"}),
         (FPAI, {"adapter_rank": 4, "tuned_layers": 3}),
+        (FPAI, {"softmax_labels": False, "listwise_weight": 1, "layer_decay": 0.8}),
         (ERNIE, {}),
         (ERNIE, {"pairwise_weight": 1, "lexical_features": True, **ERNIE_AUGMENTATION}),
     ],
@@ -43,6 +45,26 @@ def scores_of(result):
 def test_each_system_learns_a_planted_pattern(small, recipe, fields):
     result = train(small(recipe, epochs=8, patience=None, **fields), TRAIN, HELD_OUT)
     assert score([s.gold for s in HELD_OUT], result.held_out_predictions[-1])["match_1"] == 1
+
+
+@pytest.mark.parametrize(
+    ("architecture", "name", "rate"),
+    [
+        ("roberta", "head.output.weight", 0.1),
+        ("roberta", "encoder.layers.3.output.dense.weight", 0.016),
+        ("roberta", "encoder.layers.0.output.dense.weight", 0.002),
+        ("roberta", "encoder.embeddings.LayerNorm.bias", 0.001),
+        ("albert", "encoder.layers.0.albert_layers.0.ffn.weight", 0.016),
+        ("albert", "encoder.projection.weight", 0.001),
+    ],
+)
+def test_each_layer_learns_at_its_share_of_the_rate(small, tiny_backbone, architecture, name, rate):
+    """Adam's first step moves a weight by the learning rate, whatever its gradient."""
+    settings = {"learning_rate": 0.016, "output_learning_rate": 0.1, "layer_decay": 0.5}
+    network = Network(small(FPAI, backbone=tiny_backbone(architecture), **settings))
+    before = network.get_parameter(name).detach().clone()
+    training.step(network, training.make_optimizer(network), [training.make_example(network, s) for s in TRAIN])
+    assert (network.get_parameter(name) - before).abs().max().item() == pytest.approx(rate, rel=0.01)
 
 
 def test_the_seed_decides_the_result_and_the_cache_does_not(small):
