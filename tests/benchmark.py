@@ -62,6 +62,12 @@ def row(work, peer, target, ours, theirs):
     }
 
 
+def without_onednn(work, *arguments):
+    """The peers multiply with torch's default library. This shows how much of our lead is left when we do too."""
+    with mock.patch.object(kernels, "_USE_ONEDNN", False):
+        return work(*arguments)
+
+
 def product_seconds(product, operations):
     """How long so many operations take at the rate of a large square product, at its best of five."""
     square = torch.randn(2048, 2048)
@@ -79,6 +85,7 @@ def bench_training(sentences, rounds):
     by_length, count = sorted(everything, key=lambda e: len(e[0].ids)), STEPS * FPAI.batch_size
     typical = shuffled([by_length[(2 * n + 1) * len(everything) // (2 * count)] for n in range(count)])
     grouped = grouped_batches(everything, FPAI.batch_size, STEPS)
+    ungrouped = shuffled([example for batch in grouped for example in batch])
     network.encoder.tune_only_rows(token for encoded, _ in everything for token in encoded.ids)  # as in a whole run
     optimizer = training.make_optimizer(network)
 
@@ -91,7 +98,9 @@ def bench_training(sentences, rounds):
         "ours": (ours, typical),
         "Trainer, padded to the longest": (trainer, typical),
         "Trainer, grouped by length": (trainer, grouped),
-        "ours, on those ungrouped": (ours, shuffled([example for batch in grouped for example in batch])),
+        "ours, on those ungrouped": (ours, ungrouped),
+        "ours without oneDNN": (partial(without_onednn, ours), typical),
+        "ours without oneDNN, on those ungrouped": (partial(without_onednn, ours), ungrouped),
     }
     for run in dict.fromkeys(run for run, _ in runners.values()):
         run(typical[:1])  # the first step makes the optimiser's state and claims the memory
@@ -107,6 +116,10 @@ def bench_training(sentences, rounds):
         ("training", "Trainer, padded to the longest", 1.7, "ours"),
         ("training", "Trainer, grouped by length", 1.1, "ours, on those ungrouped"),
         *(("a training step", peer, 0.85, "ours") for peer in rates),
+        ("training without oneDNN", "padding to 50, plain Adam", 2.7, "ours without oneDNN"),
+        ("training without oneDNN", "Trainer, padded to the longest", 1.7, "ours without oneDNN"),
+        ("training without oneDNN", "Trainer, grouped by length", 1.1, "ours without oneDNN, on those ungrouped"),
+        ("a training step without oneDNN", "the matrix-multiplication rate of torch.mm", 0.85, "ours without oneDNN"),
     ]
     return [row(work, peer, target, times[us], times[peer]) for work, peer, target, us in pairs]
 
@@ -117,6 +130,7 @@ def bench_prediction(sentences, rounds):
     emphasizer, pipeline = Emphasizer.load(), stock_pipeline(FPAI.backbone)
     ordered = sorted(texts, key=lambda text: len(pipeline.tokenizer.tokenize(text)))
     contenders = {"ours": partial(seconds, lambda: emphasizer.predict(texts))}
+    contenders["ours without oneDNN"] = partial(without_onednn, contenders["ours"])
     emphasizer.predict(texts[:8])
     pipeline(texts[:8])
     middle = len(texts) // 2
@@ -128,25 +142,39 @@ def bench_prediction(sentences, rounds):
         size = min(sizes, key=lambda size: seconds(partial(pipeline, trial, batch_size=size)))
         contenders[f"pipeline{label}, batch size {size}"] = partial(seconds, partial(pipeline, inputs, batch_size=size))
     times = take_turns(contenders, rounds)
-    peers = zip(list(contenders)[1:], (1.8, 1.25), strict=True)
-    return [row(f"predicting {len(texts):,} texts", peer, target, times["ours"], times[peer]) for peer, target in peers]
+    return [
+        row(f"predicting {len(texts):,} texts{variant}", peer, target, times[f"ours{variant}"], times[peer])
+        for variant in ("", " without oneDNN")
+        for peer, target in zip(list(contenders)[2:], (1.8, 1.25), strict=True)
+    ]
 
 
 def bench_cache(sentences, rounds):
-    runs = fold_runs(PROFILES["cpu"].adapt(FPAI), sentences[:: max(1, len(sentences) // 144)][:144], 3, 0, {})
+    """Notebook 03's ablation of softmaxed labels. Its first recipe fills the cache, and its second finds it full."""
+    sentences, fpai = sentences[:: max(1, len(sentences) // 144)][:144], PROFILES["cpu"].adapt(FPAI)
+    recipes = {"first": fpai, "second": replace(fpai, softmax_labels=False)}
+    cache = {}
 
-    def ablation():
-        cache = {}
-        return seconds(
-            lambda: [training.train(run.recipe, run.train, run.held_out, cache=cache).tokens for run in runs]
-        )
+    def cached(name):
+        if name == "first":
+            cache.clear()
+        runs = fold_runs(recipes[name], sentences, 3, 0, {})
+        return seconds(lambda: [training.train(r.recipe, r.train, r.held_out, cache=cache).tokens for r in runs])
 
-    def uncached():
+    def uncached(name):
+        cache.clear()
         with mock.patch.object(Network, "fill_cache"):
-            return ablation()
+            return cached(name)
 
-    times = take_turns({"ours": ablation, "no cache": uncached}, rounds)
-    return [row("one cpu ablation", "ourselves, without the frozen-layer cache", 1.5, *times.values())]
+    firsts = {cached: [], uncached: []}
+
+    def ablation(run):
+        firsts[run].append(run("first"))
+        return firsts[run][-1] + run("second")
+
+    times = take_turns({"ours": partial(ablation, cached), "no cache": partial(ablation, uncached)}, rounds)
+    peer = "ourselves, without the frozen-layer cache"
+    return [row("one cpu ablation", peer, 1.5, *times.values()), row("its first recipe", peer, 1.5, *firsts.values())]
 
 
 def bench_start(sentences, rounds):
