@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from emph_utils.metrics import Scores
 from emph_utils.study.results import Results
 
-BLUE, ORANGE, GREEN, RED, PURPLE = sns.color_palette("colorblind", 5)
+BLUE, ORANGE, GREEN, RED = sns.color_palette("colorblind", 4)
 
 
 def use_theme() -> None:
