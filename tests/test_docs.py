@@ -53,6 +53,12 @@ def test_the_readme_gives_every_claim_its_recorded_verdict():
     assert quoted == table("claims")["verdict"].to_dict()
 
 
+def test_the_readme_names_the_unresolved_claims_whose_interval_lies_below_the_papers_figure():
+    (named,) = re.findall(r"For (.*) it also excludes the gain", text("README.md"))
+    below = table("claims").query("verdict == 'not resolved' and high < paper")
+    assert re.findall(r"[EF]\d+", named) == list(below.index)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(paths.ROOT)))
 def test_links_lead_to_a_file_and_a_heading(page):
     for target, heading in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
