@@ -23,14 +23,14 @@ lab: $(READY)
 	PATH="$(CURDIR)/.venv/bin:$$PATH" $(PY) -m jupyterlab --LabApp.default_url=/lab/tree/notebooks $(ARGS)
 
 record publish: $(READY)
-	@$(PY) -m emph_utils.study.publish $@ $(ARGS)
+	@$(PY) -m emph_utils.study._publish $@ $(ARGS)
 
 check-results: $(READY)
 	$(SCRATCH) && EMPH_PROFILE=cpu EMPH_NO_TRAINING=1 $(NBVAL) --nbval \
-		&& $(PY) -m emph_utils.study.publish compare --out "$$EMPH_OUT"
+		&& $(PY) -m emph_utils.study._publish compare --out "$$EMPH_OUT"
 
 models: $(READY)
-	@$(PY) -m emph_utils.study.shipped_models $(ARGS)
+	@$(PY) -m emph_utils.study._shipped_models $(ARGS)
 
 bench: $(READY)
 	@$(PY) tests/benchmark.py $(ARGS)

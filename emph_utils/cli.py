@@ -14,6 +14,8 @@ from pathlib import Path
 from emph_utils.errors import EmphError
 from emph_utils.recipes import ADAPTER, ERNIE, FPAI
 
+__all__ = ["main"]
+
 _RECIPES = {"fpai": FPAI, "ernie": ERNIE}
 
 
@@ -51,13 +53,13 @@ def _score(arguments: argparse.Namespace) -> None:
 
 
 def _predict(a: argparse.Namespace) -> None:
-    from emph_utils.predict_command import predict_file
+    from emph_utils._predict_command import predict_file
 
     predict_file(a.file, a.model, a.format, a.top, a.input)
 
 
 def _train(a: argparse.Namespace) -> None:
-    from emph_utils.train_command import train_file
+    from emph_utils._train_command import train_file
 
     recipe = _RECIPES[a.recipe] if a.recipe else ADAPTER
     recipe = replace(recipe, backbone=a.backbone or recipe.backbone, epochs=a.epochs or recipe.epochs)
@@ -65,7 +67,7 @@ def _train(a: argparse.Namespace) -> None:
 
 
 def _reproduce(a: argparse.Namespace) -> None:
-    from emph_utils.study.reproduce import reproduce
+    from emph_utils.study._reproduce import reproduce
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind as on Ctrl-C, so that the kernel is stopped
     reproduce(**{name: value for name, value in vars(a).items() if name != "run"})

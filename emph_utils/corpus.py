@@ -12,6 +12,8 @@ from emph_utils.formats import read_sentences
 from emph_utils.paths import SAMPLE
 from emph_utils.sentence import Sentence
 
+__all__ = ["Corpus", "load_corpus", "load_sample"]
+
 _SOURCE = (
     "https://raw.githubusercontent.com/RiTUAL-UH/SemEval2020_Task10_Emphasis_Selection/"
     "83afe550782bb28a353a4c02a04fab92890d647b"

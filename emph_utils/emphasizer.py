@@ -7,10 +7,10 @@ from numbers import Integral
 from pathlib import Path
 from typing import Self
 
-from emph_utils.markup import to_html, to_markdown
+from emph_utils._markup import to_html, to_markdown
+from emph_utils._scoring import Scorer
+from emph_utils._text import Span, is_punctuation, split
 from emph_utils.metrics import ranking
-from emph_utils.scoring import Scorer
-from emph_utils.text import Span, is_punctuation, split
 
 __all__ = ["EmphasizedText", "Emphasizer", "Word"]
 

@@ -1,5 +1,7 @@
 """The errors that a user can put right. The command line prints them without a traceback."""
 
+__all__ = ["BackboneUnavailableError", "CorpusUnavailableError", "EmphError"]
+
 
 class EmphError(Exception):
     """Bad input or a missing resource; the message says what to do."""

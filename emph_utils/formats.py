@@ -7,11 +7,13 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from emph_utils._files import line_error, write_atomically
+from emph_utils._rows import NUMBER, TAGS, TASK_ID, WORD_HEADINGS, Row, read_rows
 from emph_utils.errors import EmphError
-from emph_utils.files import line_error, write_atomically
 from emph_utils.metrics import Scores
-from emph_utils.rows import NUMBER, TAGS, TASK_ID, WORD_HEADINGS, Row, read_rows
 from emph_utils.sentence import Sentence
+
+__all__ = ["read_predictions", "read_sentences", "write_submission"]
 
 _POS = re.compile(r"[^a-z\d|]+")
 _TWO_PART_ID = re.compile(r"(\D*\d+\D+)(\d{1,9})")

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+__all__ = ["reverse_softmax", "softmax_labels"]
+
 
 def softmax_labels(x: ArrayLike) -> NDArray[np.float64]:
     """y = σ(2x − 1): the softmax of (x, 1 − x), which squeezes [0, 1] into [0.269, 0.731]."""

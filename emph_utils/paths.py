@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+__all__ = ["DEFAULT_MODEL", "FPAI_MODEL", "NOTEBOOKS", "RECORDED_RUNS", "SAMPLE", "TABLES"]
+
 _PACKAGE = Path(__file__).resolve().parent
 IN_CHECKOUT = not (_PACKAGE / "notebooks").is_dir()
 

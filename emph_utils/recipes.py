@@ -5,6 +5,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from emph_utils.errors import EmphError
 
+__all__ = ["ADAPTER", "ERNIE", "ERNIE_AUGMENTATION", "ERNIE_STRATEGIES", "FPAI", "Recipe"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:

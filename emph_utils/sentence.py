@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+__all__ = ["Sentence"]
+
 
 @dataclass(frozen=True)
 class Sentence:

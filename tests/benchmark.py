@@ -23,8 +23,8 @@ from benchmark_peers import grouped_batches, padded_loop, stock_pipeline, stock_
 
 from emph_utils import Emphasizer, paths
 from emph_utils.corpus import corpus_at_hand, load_corpus, load_sample
-from emph_utils.model import kernels, training
-from emph_utils.model.device import reuse_freed_memory
+from emph_utils.model import _kernels, training
+from emph_utils.model._device import reuse_freed_memory
 from emph_utils.model.network import Network
 from emph_utils.recipes import FPAI
 from emph_utils.study.profiles import PROFILES
@@ -64,7 +64,7 @@ def row(work, peer, target, ours, theirs):
 
 def without_onednn(work, *arguments):
     """The peers multiply with torch's default library. This shows how much of our lead is left when we do too."""
-    with mock.patch.object(kernels, "_USE_ONEDNN", False):
+    with mock.patch.object(_kernels, "_USE_ONEDNN", False):
         return work(*arguments)
 
 
@@ -106,7 +106,7 @@ def bench_training(sentences, rounds):
         run(typical[:1])  # the first step makes the optimiser's state and claims the memory
     weights = sum(m.weight.numel() for m in network.encoder.layers.modules() if isinstance(m, torch.nn.Linear))
     operations = 6 * weights * sum(len(e.ids) for batch in typical for e, _ in batch)  # forward, and two products back
-    products = {"torch.mm": torch.mm} | ({"oneDNN": kernels._product} if kernels._USE_ONEDNN else {})
+    products = {"torch.mm": torch.mm} | ({"oneDNN": _kernels._product} if _kernels._USE_ONEDNN else {})
     rates = {
         f"the matrix-multiplication rate of {n}": partial(product_seconds, p, operations) for n, p in products.items()
     }

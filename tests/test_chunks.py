@@ -5,7 +5,7 @@ from threading import Event
 
 import pytest
 
-from emph_utils.chunks import MAX_LINES, in_chunks
+from emph_utils._chunks import MAX_LINES, in_chunks
 from emph_utils.errors import EmphError
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from emph_utils.detect import is_table
+from emph_utils._detect import is_table
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import tracemalloc
 
 import pytest
 
+from emph_utils._files import MAX_LINE_BYTES, read_lines, write_atomically
 from emph_utils.errors import EmphError
-from emph_utils.files import MAX_LINE_BYTES, read_lines, write_atomically
 
 LINES = ["Café’s “best” – €5", "", "a\tb", "end"]
 

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from emph_utils._files import read_lines
 from emph_utils.errors import EmphError
-from emph_utils.files import read_lines
 from emph_utils.formats import read_predictions, read_sentences, write_submission
 from emph_utils.sentence import Sentence
 

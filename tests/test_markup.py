@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from emph_utils.markup import to_html, to_markdown, to_terminal
-from emph_utils.text import is_punctuation, split
+from emph_utils._markup import to_html, to_markdown, to_terminal
+from emph_utils._text import is_punctuation, split
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [

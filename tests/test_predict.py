@@ -13,14 +13,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import planted
 
-from emph_utils import Emphasizer, EmphError, paths, predict_command
+from emph_utils import Emphasizer, EmphError, _predict_command, paths
+from emph_utils._scoring import squeeze
+from emph_utils._text import is_punctuation
 from emph_utils.cli import main
 from emph_utils.formats import read_predictions, read_sentences
 from emph_utils.model.checkpoint import MODEL_FILE, load_model, save_model
 from emph_utils.model.training import train
 from emph_utils.recipes import Recipe
-from emph_utils.scoring import squeeze
-from emph_utils.text import is_punctuation
 
 TEXT = "Café’s sale <b>\n\nthe free shop!\n"
 TASK = "S_4_0\tthe\nS_4_1\tsale\nS_4_2\t-LRB-\n\nS_5_0\tNone\nS_5_1\tfree\n"
@@ -197,7 +197,7 @@ def test_the_kind_of_input_can_be_stated(predict):
     ids=["empty", "binary", "long line", "bad id", "broken cell", "no model"],
 )
 def test_mistakes_are_reported_before_a_model_loads(predict, monkeypatch, content, options, message):
-    monkeypatch.delattr(predict_command, "Scorer")
+    monkeypatch.delattr(_predict_command, "Scorer")
     assert message in predict(content, *options, status=1)
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from emph_utils.text import is_punctuation, sentences, split
+from emph_utils._text import is_punctuation, sentences, split
 
 TYPED = {"``": '"', "''": '"', "`": "'", "-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]"}
 CURLY = {"``": "“", "''": "”", "`": "‘", "--": "—", "...": "…"}

@@ -7,6 +7,7 @@ import pytest
 from tiny import planted
 
 from emph_utils import Emphasizer
+from emph_utils._train_command import hold_out
 from emph_utils.cli import main
 from emph_utils.formats import write_submission
 from emph_utils.metrics import score
@@ -14,7 +15,6 @@ from emph_utils.model import training
 from emph_utils.model.checkpoint import read_model
 from emph_utils.recipes import ADAPTER
 from emph_utils.sentence import Sentence
-from emph_utils.train_command import hold_out
 
 SENTENCES = list(planted(40))
 MODEL = Path("out/model.safetensors")

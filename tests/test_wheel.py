@@ -55,7 +55,7 @@ def emph(environment, tmp_path):
 def test_it_carries_the_notebooks_and_the_data(wheel):
     carried = set(zipfile.ZipFile(wheel).namelist())
     wanted = [*paths.NOTEBOOKS.glob("*.ipynb"), *paths.RECORDED_RUNS.glob("*.npz"), *paths.SAMPLE.glob("*.txt")]
-    wanted += [paths.DEFAULT_MODEL, paths.FPAI_MODEL, paths.TABLES / "claims.csv"]
+    wanted += [paths.DEFAULT_MODEL, paths.FPAI_MODEL, paths.TABLES / "claims.csv", *paths.ROOT.glob("docs/*.md")]
     assert {f"emph_utils/{path.relative_to(paths.ROOT).as_posix()}" for path in wanted} <= carried
 
 

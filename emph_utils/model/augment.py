@@ -5,6 +5,8 @@ import numpy as np
 from emph_utils.recipes import Recipe
 from emph_utils.sentence import Sentence
 
+__all__ = ["augment"]
+
 
 def augment(sentence: Sentence, recipe: Recipe, rng: np.random.Generator) -> Sentence:
     """Remove words, uppercase words and reverse the sentence, each at random. Labels follow their words."""

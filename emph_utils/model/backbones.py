@@ -15,6 +15,8 @@ from transformers.utils import logging
 from emph_utils.errors import BackboneUnavailableError
 from emph_utils.model.puzzle import Tokenizer
 
+__all__ = ["load_tokenizer"]
+
 ARCHITECTURES = ("bert", "roberta", "xlm-roberta", "albert", "ernie")
 
 

@@ -11,6 +11,8 @@ from torch import Tensor
 from emph_utils.features import lexical_features
 from emph_utils.model.puzzle import Encoded
 
+__all__ = ["pack"]
+
 
 @dataclass(frozen=True)
 class Grid:

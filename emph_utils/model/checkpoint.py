@@ -11,11 +11,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from emph_utils._files import write_atomically
 from emph_utils.errors import EmphError
-from emph_utils.files import write_atomically
 from emph_utils.model.encoder import ADAPTER_SCALE
 from emph_utils.model.network import Network
 from emph_utils.recipes import Recipe
+
+__all__ = ["load_model", "save_model"]
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"  # its name inside a model's folder

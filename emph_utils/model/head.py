@@ -6,9 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from emph_utils.features import FEATURE_NAMES
+from emph_utils.model._kernels import Dropout, Linear
 from emph_utils.model.batch import Batch
-from emph_utils.model.kernels import Dropout, Linear
 from emph_utils.recipes import Recipe
+
+__all__ = ["average_fusion", "cnn_fusion", "merge_layers"]
 
 BIAS_POSITIONS = 50  # FPAI's N; words beyond it share the last bias
 

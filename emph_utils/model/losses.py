@@ -7,6 +7,8 @@ from torch.nn import functional
 from emph_utils.model.batch import Batch, Grid
 from emph_utils.recipes import Recipe
 
+__all__ = ["kl_loss", "listwise_loss", "mse_loss", "pairwise_ranking_loss"]
+
 
 def kl_loss(logits: Tensor, targets: Tensor) -> Tensor:
     """FPAI: the mean KL divergence from (y, 1 − y) to the prediction (σ(s), 1 − σ(s))."""

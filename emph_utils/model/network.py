@@ -17,6 +17,8 @@ from emph_utils.model.head import Head
 from emph_utils.model.puzzle import Encoded, InputFormat
 from emph_utils.recipes import Recipe
 
+__all__ = ["Network"]
+
 FrozenStates = dict[tuple[int, ...], Tensor]  # a sentence's token ids → `Encoder.frozen_states`
 _INFERENCE_TOKENS = {"cpu": 1024, "cuda": 16384, "mps": 4096}
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+__all__ = ["Encoded", "InputFormat", "one_pass_encode", "puzzle_encode"]
+
 Tokenizer = Any  # a transformers tokenizer; naming its class would import transformers
 
 

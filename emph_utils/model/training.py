@@ -13,14 +13,16 @@ from torch import Tensor, nn
 from emph_utils.errors import EmphError
 from emph_utils.labels import softmax_labels
 from emph_utils.metrics import match_table, task_score
+from emph_utils.model._device import pick_device, reuse_freed_memory
 from emph_utils.model.augment import augment
 from emph_utils.model.batch import pack
-from emph_utils.model.device import pick_device, reuse_freed_memory
 from emph_utils.model.losses import recipe_loss
 from emph_utils.model.network import FrozenStates, Network
 from emph_utils.model.puzzle import Encoded
 from emph_utils.recipes import Recipe
 from emph_utils.sentence import Sentence
+
+__all__ = ["make_example", "make_optimizer", "step", "train"]
 
 Example = tuple[Encoded, NDArray[np.float32]]  # a sentence and its words' targets
 _WARM_UP = 0.1

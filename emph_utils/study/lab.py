@@ -9,11 +9,13 @@ from pathlib import Path
 from emph_utils import paths
 from emph_utils.errors import EmphError
 from emph_utils.recipes import ERNIE, FPAI, Recipe
+from emph_utils.study._work import train_missing
 from emph_utils.study.profiles import choose_profile
 from emph_utils.study.records import Store
 from emph_utils.study.results import Grid, Results
 from emph_utils.study.runs import Run, fold_runs
-from emph_utils.study.work import train_missing
+
+__all__ = ["Lab"]
 
 _BASELINES = {"fpai": FPAI, "ernie": ERNIE}
 _NOISE_SEEDS = 3

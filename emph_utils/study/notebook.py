@@ -14,6 +14,8 @@ from emph_utils.study.lab import Lab
 from emph_utils.study.plots import use_theme
 from emph_utils.study.report import Report
 
+__all__ = ["flag", "start"]
+
 
 def start(
     notebook: str, profile: str | None, out: str | None, fresh: bool | str, folds: int | None, seeds: int | None

@@ -13,6 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from emph_utils.metrics import Scores
 from emph_utils.study.results import Results
 
+__all__ = ["BLUE", "GREEN", "ORANGE", "RED", "learning_curves", "plot_intervals", "plot_sentence", "plot_stages"]
+
 BLUE, ORANGE, GREEN, RED = sns.color_palette("colorblind", 4)
 
 

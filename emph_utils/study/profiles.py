@@ -10,6 +10,8 @@ from emph_utils.corpus import Corpus, load_corpus, load_sample
 from emph_utils.errors import CorpusUnavailableError, EmphError
 from emph_utils.recipes import Recipe
 
+__all__ = ["Profile"]
+
 
 @dataclass(frozen=True)
 class Protocol:
@@ -41,7 +43,7 @@ class Profile:
             if precision not in ("float32", "bfloat16"):
                 raise EmphError(f"EMPH_PRECISION must be float32 or bfloat16, not {precision!r}.")
             return precision
-        from emph_utils.model.device import fastest_precision, pick_device
+        from emph_utils.model._device import fastest_precision, pick_device
 
         return fastest_precision(pick_device())
 

@@ -13,11 +13,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from emph_utils._files import write_atomically
 from emph_utils.errors import EmphError
-from emph_utils.files import write_atomically
 from emph_utils.labels import reverse_softmax
 from emph_utils.sentence import Sentence
 from emph_utils.study.runs import Run
+
+__all__ = ["Record", "pseudo_labelled", "read_record"]
 
 FORMAT_VERSION = 1
 Epoch = Literal["last", "best"]

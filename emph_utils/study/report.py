@@ -11,9 +11,11 @@ from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
 from emph_utils import paths
-from emph_utils.files import write_atomically
+from emph_utils._files import write_atomically
 from emph_utils.study.lab import Lab
 from emph_utils.study.statistics import Estimate
+
+__all__ = ["Report"]
 
 CLAIM_COLUMNS = ["id", "claim", "paper", "ours", "low", "high", "verdict", "notebook", "profile"]
 

@@ -14,6 +14,8 @@ from emph_utils.study.records import Epoch, Record
 from emph_utils.study.runs import Run, Sentences
 from emph_utils.study.statistics import NOT_RUN, Estimate, RunNoise, estimate, run_noise
 
+__all__ = ["Results", "average", "matches", "repeat_groups", "score_table"]
+
 Predictions = list[NDArray[np.float64]]  # for each sentence, a score per word
 Grid = Sequence[Sequence[Run]]  # by seed, then by fold
 _SCORE_COLUMNS = ["match_1", "match_2", "match_3", "match_4", "score", "low", "high"]

@@ -11,10 +11,12 @@ from openpyxl import Workbook, load_workbook
 from openpyxl.styles import Font
 from openpyxl.utils.exceptions import InvalidFileException
 
+from emph_utils._files import write_atomically
 from emph_utils.errors import EmphError
-from emph_utils.files import write_atomically
 from emph_utils.metrics import TASK_MS, Scores, ranking
 from emph_utils.sentence import Sentence
+
+__all__ = ["export_sheet", "read_sheet"]
 
 FORMAT_VERSION = 1
 _HEADINGS = ("sentence", "position", "word", "rank")

@@ -12,6 +12,8 @@ from emph_utils.errors import EmphError
 from emph_utils.recipes import Recipe
 from emph_utils.sentence import Sentence
 
+__all__ = ["fold_runs"]
+
 Sentences = tuple[Sentence, ...]
 
 # Raise a version when that component computes something else or draws other random numbers. The runs that use it
@@ -56,7 +58,7 @@ class Run:
     seed: int = 0
     splits: Mapping[str, Sentences] = field(default_factory=dict)  # "dev" and "test"
     predicts: bool = False  # whether the trained model predicts `splits`
-    teachers: tuple["Run", ...] = ()  # their mean predictions on `pseudo_label_pool` are appended to `train`
+    teachers: tuple[...] = ()  # their mean predictions on `pseudo_label_pool` are appended to `train`
     precision: str = "float32"
 
     def __post_init__(self) -> None:

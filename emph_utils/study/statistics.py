@@ -12,6 +12,8 @@ from scipy import stats
 
 from emph_utils.metrics import task_score
 
+__all__ = ["NOT_RUN", "Estimate", "estimate", "joint_verdict", "predicted_range", "verdict", "weakest"]
+
 Key = TypeVar("Key")
 _RESAMPLES = 1000
 

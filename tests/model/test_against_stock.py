@@ -8,7 +8,7 @@ from tiny import ARCHITECTURES, planted
 from torch.nn import functional
 
 from emph_utils.errors import BackboneUnavailableError, EmphError
-from emph_utils.model import kernels
+from emph_utils.model import _kernels
 from emph_utils.model.backbones import load_backbone, load_tokenizer
 from emph_utils.model.batch import pack
 from emph_utils.model.network import Network
@@ -132,7 +132,7 @@ def test_attention_equals_the_stock_models(tiny_backbone, architecture):
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
     torch.manual_seed(0)
-    dropped = kernels.dropout(torch.ones(401, 999), 0.1)
+    dropped = _kernels.dropout(torch.ones(401, 999), 0.1)
     assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.9])
     for lane in range(4):  # the four masks that come from one draw
         assert (dropped.flatten()[lane::4] == 0).float().mean().item() == pytest.approx(0.1, abs=0.004)

@@ -9,8 +9,8 @@ from tiny import ARCHITECTURES, planted
 
 from emph_utils.errors import EmphError
 from emph_utils.model import training
+from emph_utils.model._device import fastest_precision, pick_device
 from emph_utils.model.checkpoint import load_model, save_model
-from emph_utils.model.device import fastest_precision, pick_device
 from emph_utils.model.network import Network
 from emph_utils.recipes import Recipe
 

@@ -15,7 +15,7 @@ from tiny import planted, save_backbone
 
 from emph_utils.recipes import Recipe
 from emph_utils.sentence import Sentence
-from emph_utils.study.execute import execute
+from emph_utils.study._execute import execute
 from emph_utils.study.runs import COMPONENT_VERSIONS, components, fold_runs
 
 PINS = Path(__file__).with_name("pinned_runs.json")

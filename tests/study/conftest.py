@@ -20,14 +20,14 @@ def lab(tmp_path, monkeypatch):
 @pytest.fixture
 def trained(monkeypatch):
     """The runs that really train in this process."""
-    from emph_utils.study import execute
+    from emph_utils.study import _execute
 
-    runs, real = [], execute.execute
+    runs, real = [], _execute.execute
 
     def counted(run, *arguments):
         record = real(run, *arguments)
         runs.append(run)
         return record
 
-    monkeypatch.setattr(execute, "execute", counted)
+    monkeypatch.setattr(_execute, "execute", counted)
     return runs

@@ -12,10 +12,10 @@ import pytest
 from distributed import LocalCluster
 
 from emph_utils.errors import EmphError
-from emph_utils.study.cluster import connect, workers_precision
+from emph_utils.study._cluster import connect, workers_precision
+from emph_utils.study._work import missing, train_missing
 from emph_utils.study.lab import planning
 from emph_utils.study.records import Store
-from emph_utils.study.work import missing, train_missing
 
 
 @pytest.fixture(scope="module")

@@ -12,11 +12,11 @@ import pytest
 
 from emph_utils import paths
 from emph_utils.errors import EmphError
+from emph_utils.study._notebook_files import execute_notebook, find_notebooks, read_notebook
+from emph_utils.study._publish import cleaned, compare
+from emph_utils.study._reproduce import reproduce
 from emph_utils.study.notebook import flag
-from emph_utils.study.notebook_files import execute_notebook, find_notebooks, read_notebook
-from emph_utils.study.publish import cleaned, compare
 from emph_utils.study.records import read_record
-from emph_utils.study.reproduce import reproduce
 
 PARAMETERS = "profile = out = folds = seeds = None\nfresh = False"
 SETUP = """from emph_utils.recipes import Recipe
@@ -73,6 +73,17 @@ def test_it_plans_trains_and_replays(write, recipe, trained, tmp_path, capsys, m
     assert [cell.execution_count for cell in published.cells] == [1, 2, 3, 4]
     assert "quick profile" in published.cells[3].outputs[0].data["text/plain"]
     assert str(tmp_path) not in json.dumps([published.metadata, published.cells[:2]])
+
+
+def test_links_to_the_docs_work_from_the_output_folder(write, tmp_path):
+    source, target = tmp_path / "a (1) project" / "notebooks" / "01_t.ipynb", tmp_path / "out" / "x" / "01_t.ipynb"
+    notebook = read_notebook(write(""))
+    notebook.cells = [nbformat.v4.new_markdown_cell("[a](../docs/usage.md#python), [b](02_next.ipynb)")]
+    source.parent.mkdir(parents=True)
+    nbformat.write(notebook, source)
+    execute_notebook(source, target, {})
+    (cell,) = read_notebook(target).cells
+    assert cell.source == "[a](../../a%20%281%29%20project/docs/usage.md#python), [b](02_next.ipynb)"
 
 
 def test_a_failing_cell_is_named_and_the_partial_notebook_is_left(write, tmp_path):

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from emph_utils.errors import EmphError
-from emph_utils.study.cluster import connect, workers_precision
+from emph_utils.study._cluster import connect, workers_precision
+from emph_utils.study._notebook_files import execute_notebook, find_notebooks, planned_runs
+from emph_utils.study._progress import estimated_time
+from emph_utils.study._work import distinct, missing, train_missing
 from emph_utils.study.lab import Lab, Plan
-from emph_utils.study.notebook_files import execute_notebook, find_notebooks, planned_runs
-from emph_utils.study.progress import estimated_time
 from emph_utils.study.records import Store
-from emph_utils.study.work import distinct, missing, train_missing
 
 if TYPE_CHECKING:
     from distributed import Client

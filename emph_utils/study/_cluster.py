@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from emph_utils.errors import BackboneUnavailableError, EmphError
-from emph_utils.study.progress import estimated_seconds
+from emph_utils.study._progress import estimated_seconds
 from emph_utils.study.records import Record, Store
 from emph_utils.study.runs import Run
 
@@ -92,7 +92,7 @@ class _Parcel:
 
 
 def _train(parcel: _Parcel, teachers: list[Record]) -> Record:
-    from emph_utils.study.execute import execute
+    from emph_utils.study._execute import execute
 
     if replace(parcel.run).key != parcel.key:  # the copy works its key out anew, from this machine's code and files
         raise EmphError("This worker's emph-utils, or its copy of a backbone's folder, differs from the client's.")
@@ -101,6 +101,6 @@ def _train(parcel: _Parcel, teachers: list[Record]) -> Record:
 
 
 def _fastest_precision() -> str:
-    from emph_utils.model.device import fastest_precision, pick_device
+    from emph_utils.model._device import fastest_precision, pick_device
 
     return fastest_precision(pick_device())

@@ -9,16 +9,16 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain
 from pathlib import Path
 
-from emph_utils.chunks import MAX_LINES, in_chunks
-from emph_utils.detect import TASK_ROW, is_table
+from emph_utils._chunks import MAX_LINES, in_chunks
+from emph_utils._detect import TASK_ROW, is_table
+from emph_utils._files import file_name, line_error, read_lines
+from emph_utils._markup import to_terminal
+from emph_utils._scoring import Scorer, find_model
+from emph_utils._text import Span, split
 from emph_utils.emphasizer import EmphasizedText, emphasize
 from emph_utils.errors import EmphError
-from emph_utils.files import file_name, line_error, read_lines
 from emph_utils.formats import read_words, submission_block
-from emph_utils.markup import to_terminal
-from emph_utils.scoring import Scorer, find_model
 from emph_utils.sentence import Sentence
-from emph_utils.text import Span, split
 
 _Item = tuple[str, list[Span], tuple[str, ...] | None]  # a text, its words, and their ids in a task file
 

@@ -12,15 +12,15 @@ import nbformat
 import pandas as pd
 
 from emph_utils import paths
+from emph_utils._files import write_atomically
 from emph_utils.errors import EmphError
-from emph_utils.files import write_atomically
 from emph_utils.metrics import task_score
-from emph_utils.study.notebook_files import find_notebooks, read_notebook
+from emph_utils.study._notebook_files import find_notebooks, read_notebook
+from emph_utils.study._reproduce import make_plans, reproduce
+from emph_utils.study._work import distinct
 from emph_utils.study.records import Record, Store
-from emph_utils.study.reproduce import make_plans, reproduce
 from emph_utils.study.results import matches
 from emph_utils.study.runs import Run
-from emph_utils.study.work import distinct
 
 _ROUNDING = 1e-3  # 16-bit outputs can tie two words that the model ranked apart
 

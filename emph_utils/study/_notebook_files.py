@@ -1,9 +1,11 @@
 """Finding the notebooks, reading their experiments without running them, and executing them."""
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import nbformat
 import papermill
@@ -69,7 +71,7 @@ def execute_notebook(path: Path, target: Path, parameters: Mapping[str, Any]) ->
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         papermill.execute_notebook(
-            read_notebook(path),
+            _relinked(read_notebook(path), path.parent.parent, target.parent),
             str(target).replace("{", "{{").replace("}", "}}"),  # papermill formats the path
             dict(parameters),
             kernel_name="python3",
@@ -84,6 +86,18 @@ def execute_notebook(path: Path, target: Path, parameters: Mapping[str, Any]) ->
         raise EmphError(f"{failure}\nThe partial notebook is {target}.") from error
     except DeadKernelError as error:
         raise EmphError(f"The kernel of {path.name} died, perhaps for lack of memory. See {target}.") from error
+
+
+def _relinked(notebook: Any, root: Path, folder: Path) -> Any:
+    """Make its links to the docs, which start with ../, lead there from another folder."""
+    try:
+        route = quote(Path(os.path.relpath(root.resolve(), folder.resolve())).as_posix())
+    except ValueError:  # on another Windows drive
+        route = root.resolve().as_uri()
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            cell.source = cell.source.replace("](../", f"]({route}/")
+    return notebook
 
 
 def _failure(path: Path, number: int, source: str, kind: str, message: str) -> str:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from emph_utils._files import file_name, line_error, read_lines
 from emph_utils.errors import EmphError
-from emph_utils.files import file_name, line_error, read_lines
 
 _MAX_TITLE_ROWS = 20
 _FIRST_CELL = re.compile(r'\s*"?([^\s,;"]+)"?( *\t|[,; ])')

@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from emph_utils.rows import TAGS, TASK_ID, WORD_HEADINGS, Row, split_rows
+from emph_utils._rows import TAGS, TASK_ID, WORD_HEADINGS, Row, split_rows
 
 TASK_ROW = re.compile(rf'\s*"?{TASK_ID.pattern}"?( *\t|[,;]\S| +\S+\s*$| +\S+ +([BIO]\||[01][.,]\d))')
 _WORD_HEADING = re.compile("|".join(WORD_HEADINGS))

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from emph_utils.errors import BackboneUnavailableError, EmphError
-from emph_utils.study.cluster import Unavailable, train_on_cluster
-from emph_utils.study.progress import estimated_seconds, progress_bar
+from emph_utils.study._cluster import Unavailable, train_on_cluster
+from emph_utils.study._progress import estimated_seconds, progress_bar
 from emph_utils.study.records import Store
 from emph_utils.study.runs import Run
 
@@ -49,7 +49,7 @@ def train_missing(runs: Iterable[Run], store: Store, cluster: "Client | None" = 
 
 
 def _train_here(todo: list[Run], store: Store, bar: tqdm) -> Unavailable:
-    from emph_utils.study.execute import execute
+    from emph_utils.study._execute import execute
 
     unavailable: Unavailable = {}
     for number, run in enumerate(todo, start=1):

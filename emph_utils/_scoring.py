@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emph_utils import paths
+from emph_utils._text import sentences
 from emph_utils.errors import EmphError
 from emph_utils.labels import reverse_softmax
-from emph_utils.text import sentences
 
 if TYPE_CHECKING:
     from emph_utils.model.puzzle import Encoded
@@ -38,8 +38,8 @@ def squeeze(x: NDArray[np.float64]) -> NDArray[np.float64]:
 class Scorer:
     def __init__(self, path: Path | str | None) -> None:
         path = find_model(path)
+        from emph_utils.model._device import pick_device
         from emph_utils.model.checkpoint import load_model
-        from emph_utils.model.device import pick_device
 
         device = pick_device()
         self.network = load_model(path).to(device)

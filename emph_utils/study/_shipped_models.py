@@ -10,7 +10,7 @@ from emph_utils.corpus import load_corpus
 from emph_utils.model.checkpoint import save_model
 from emph_utils.model.training import train
 from emph_utils.recipes import ADAPTER, FPAI
-from emph_utils.study.execute import software
+from emph_utils.study._execute import software
 from emph_utils.study.profiles import PROFILES
 
 _FPAI_ADAPTER = replace(PROFILES["cpu"].adapt(FPAI), tuned_layers=8, adapter_rank=8, learning_rate=1e-3)

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from emph_utils import paths
-from emph_utils.model.device import describe
+from emph_utils.model._device import describe
 from emph_utils.model.network import FrozenStates
 from emph_utils.model.training import train
 from emph_utils.study.records import Record, pseudo_labelled, to_fixed_point

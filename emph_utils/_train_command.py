@@ -8,8 +8,8 @@ from tempfile import TemporaryFile
 
 from tqdm import tqdm
 
+from emph_utils._files import file_name
 from emph_utils.errors import EmphError
-from emph_utils.files import file_name
 from emph_utils.formats import read_sentences
 from emph_utils.recipes import Recipe
 from emph_utils.sentence import Sentence
@@ -24,8 +24,8 @@ def train_file(path: str, out: Path, recipe: Recipe, overwrite: bool) -> None:
     out = out.expanduser()
     _check_writable(out)
 
+    from emph_utils.model._device import describe, fastest_precision, pick_device
     from emph_utils.model.checkpoint import MODEL_FILE, save_model
-    from emph_utils.model.device import describe, fastest_precision, pick_device
     from emph_utils.model.training import train
 
     target = out / MODEL_FILE

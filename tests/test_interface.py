@@ -1,0 +1,68 @@
+"""The Python interface changes only on purpose. After adding to it: python tests/test_interface.py"""
+
+import ast
+import inspect
+import json
+import pkgutil
+import re
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+
+import emph_utils
+from emph_utils import paths
+
+PINNED = Path(__file__).parent / "fixtures" / "interface.txt"
+BUILT_BY_USERS = {"Encoded", "InputFormat", "Lab", "Network", "Recipe", "Sentence"}  # the rest are only returned
+
+
+def public_modules():
+    found = pkgutil.walk_packages(emph_utils.__path__, "emph_utils.")
+    return [emph_utils, *(import_module(each.name) for each in found if "._" not in each.name and not each.ispkg)]
+
+
+def call(name, function):
+    signature = inspect.signature(function)
+    bare = [
+        p.replace(annotation=p.empty, default=... if callable(p.default) and p.default is not p.empty else p.default)
+        for p in signature.parameters.values()
+        if p.name != "self"
+    ]
+    return f"{name}{inspect.Signature(bare)}"
+
+
+def describe(name, value):
+    if inspect.isclass(value):
+        yield call(name, value) if value.__name__ in BUILT_BY_USERS else name
+        for member, kind in vars(value).items():
+            if member[0] != "_" and isinstance(kind, property | cached_property):
+                yield f"{name}.{member}"
+            elif member[0] != "_" and inspect.isroutine(kind):
+                yield call(f"{name}.{member}", getattr(value, member))
+    else:
+        yield call(name, value) if callable(value) else name
+
+
+def interface():
+    names = {f"{m.__name__}.{name}": getattr(m, name) for m in public_modules() for name in m.__all__}
+    return sorted(line for name, value in names.items() for line in describe(name, value))
+
+
+def test_it_is_the_pinned_one():
+    assert interface() == PINNED.read_text().splitlines()
+
+
+def test_the_notebooks_and_the_docs_import_nothing_else():
+    cells = [cell for path in paths.NOTEBOOKS.glob("*.ipynb") for cell in json.loads(path.read_text("utf-8"))["cells"]]
+    sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    for page in paths.ROOT.glob("docs/*.md"):
+        sources += re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
+    used = {f"emph_utils.paths.{name}" for source in sources for name in re.findall(r"\bpaths\.(\w+)", source)}
+    for node in (node for source in sources for node in ast.walk(ast.parse(source))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("emph_utils"):
+            used |= {f"{node.module}.{alias.name}" for alias in node.names}
+    assert used - {line.partition("(")[0] for line in interface()} == {"emph_utils.paths"}
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in interface()))
