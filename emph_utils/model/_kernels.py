@@ -1,6 +1,5 @@
 """Faster forms of three stock operations: attention over packed tokens, dropout, and the linear layer."""
 
-import platform
 from typing import Any
 
 import torch
@@ -9,12 +8,10 @@ from torch.nn import functional
 
 from emph_utils.model.batch import Grid
 
-# Torch sends float32 products to MKL, which runs at half speed on AMD processors. oneDNN does not.
-_USE_ONEDNN = (
-    platform.machine().lower() in ("x86_64", "amd64")
-    and torch.backends.mkldnn.is_available()
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-)
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+# Torch sends float32 products to MKL, which gets half the speed out of an AMD processor with AVX-512. oneDNN gets all
+# of it. Without AVX-512, MKL is the faster of the two.
+_USE_ONEDNN = _HAS_ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def dropout(x: Tensor, p: float) -> Tensor:
