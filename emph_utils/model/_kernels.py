@@ -8,10 +8,11 @@ from torch.nn import functional
 
 from emph_utils.model.batch import Grid
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()
+_HAS_ONEDNN = _INSTRUCTIONS.startswith("AVX") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 # Torch sends float32 products to MKL, which gets half the speed out of an AMD processor with AVX-512. oneDNN gets all
 # of it. Without AVX-512, MKL is the faster of the two.
-_USE_ONEDNN = _HAS_ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_USE_ONEDNN = _HAS_ONEDNN and _INSTRUCTIONS == "AVX512"
 
 
 def dropout(x: Tensor, p: float) -> Tensor:

@@ -43,7 +43,9 @@ def our_name(name):
 
 @each_architecture
 @pytest.mark.parametrize("query", [None, "our shop"])
-def test_outputs_and_gradients_equal_the_stock_models(tiny_backbone, architecture, query):
+@pytest.mark.parametrize("onednn", sorted({False, _kernels._HAS_ONEDNN}))
+def test_outputs_and_gradients_equal_the_stock_models(tiny_backbone, architecture, query, onednn, monkeypatch):
+    monkeypatch.setattr(_kernels, "_USE_ONEDNN", onednn)
     recipe = Recipe(backbone=tiny_backbone(architecture), query=query, layers=(2, 4))
     network, stock = Network(recipe), load_backbone(recipe.backbone)
     batch = packed(network)
