@@ -9,6 +9,7 @@ import venv
 import zipfile
 from pathlib import Path
 
+import matplotlib
 import pytest
 
 from emph_utils import paths
@@ -43,13 +44,16 @@ def environment(wheel, tmp_path_factory):
 
 
 @pytest.fixture
-def emph(environment, tmp_path):
+def emph(environment, tmp_path, tmp_path_factory):
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("EMPH_", "PYTHONPATH"))}
+    home, cache = tmp_path_factory.mktemp("home"), os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")
+    variables |= {"HOME": str(home), "XDG_CACHE_HOME": str(cache), "MPLCONFIGDIR": matplotlib.get_cachedir()}
     before = files(environment)
     yield lambda *arguments, text=None: run(
         environment / "bin/emph", *arguments, input=text, cwd=tmp_path, env=variables
     )
     assert files(environment) == before
+    assert not files(home)
 
 
 def test_it_carries_the_notebooks_and_the_data(wheel):

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import quote
 
@@ -53,15 +54,21 @@ def planned_runs(path: Path, parameters: Mapping[str, Any]) -> Plan:
 
 
 class _ThisPython(AsyncKernelManager):
-    """Ignores installed kernels, whose "python3" may be another environment's."""
+    """Ignores installed kernels, whose "python3" may be another environment's, and the user's IPython profile."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
+        self._profiles = TemporaryDirectory()
         if self.kernel_spec:
             self.kernel_spec.argv[0] = sys.executable
+            self.kernel_spec.env["IPYTHONDIR"] = self._profiles.name
         if self.has_trait("transport_encryption") and zmq.has("curve"):  # without it, every kernel prints a warning
             self.transport_encryption = "auto"
+
+    async def cleanup_resources(self, restart: bool = False) -> None:
+        await super().cleanup_resources(restart)
+        self._profiles.cleanup()
 
 
 def execute_notebook(path: Path, target: Path, parameters: Mapping[str, Any]) -> None:
