@@ -15,7 +15,7 @@ def _encode(tokenizer: Tokenizer, texts: list[str]) -> list[list[int]]:
 
 
 def puzzle_encode(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int]]:
-    """Each word's subword ids, as the paper finds them: encode every growing prefix and take what is new."""
+    """Each word's subword ids: encode every growing prefix, and take what is new."""
     prefixes = _encode(tokenizer, [" ".join(words[: n + 1]) for n in range(len(words))])
     return [ids[len(before) :] for before, ids in zip([[], *prefixes], prefixes, strict=False)]
 
