@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from tqdm import tqdm
 
@@ -12,6 +13,7 @@ from emph_utils.study.runs import Run
 _OPERATIONS_A_SECOND = 130e9  # two CPU cores, float32
 _WIDTH_AND_DEPTH = {"xxlarge": (4096, 12), "large": (1024, 24), "minilm": (384, 12), "": (768, 12)}
 _TOKENS_A_WORD = 1.15
+_SETTLED_SECONDS = 120
 
 
 def estimated_seconds(run: Run) -> float:
@@ -52,11 +54,21 @@ class _NotebookLine:
         pass
 
 
+class _Bar(tqdm):
+    @property
+    def format_dict(self) -> dict[str, Any]:
+        """Downloading and the frozen layers come before the first step, so the early speed says nothing."""
+        fields = super().format_dict
+        if fields["n"] < min(fields["total"] / 10, _SETTLED_SECONDS):
+            fields["bar_format"] = fields["bar_format"].replace(", {remaining} left", "")
+        return fields
+
+
 @contextmanager
 def progress_bar(runs: list[Run]) -> Iterator[tqdm]:
     """It counts in estimated seconds."""
     in_kernel = "ipykernel" in sys.modules and hasattr(sys.stderr, "pub_thread")
-    with tqdm(
+    with _Bar(
         total=sum(map(estimated_seconds, runs)) * (1 + 1e-9),  # rounding must not carry it past the end
         desc=f"Training {len(runs)} runs, about {estimated_time(runs)} on two CPU cores",
         bar_format="{desc} {percentage:3.0f}%|{bar:20}| {elapsed}, {remaining} left{postfix}",
