@@ -66,7 +66,7 @@ class _ThisPython(AsyncKernelManager):
         if self.has_trait("transport_encryption") and zmq.has("curve"):  # without it, every kernel prints a warning
             self.transport_encryption = "auto"
 
-    async def cleanup_resources(self, restart: bool = False) -> None:
+    async def cleanup_resources(self, restart: bool = False) -> None:  # type: ignore[override]
         await super().cleanup_resources(restart)
         self._profiles.cleanup()
 

@@ -58,7 +58,7 @@ class Run:
     seed: int = 0
     splits: Mapping[str, Sentences] = field(default_factory=dict)  # "dev" and "test"
     predicts: bool = False  # whether the trained model predicts `splits`
-    teachers: tuple[...] = ()  # their mean predictions on `pseudo_label_pool` are appended to `train`
+    teachers: tuple["Run", ...] = ()  # their mean predictions on `pseudo_label_pool` are appended to `train`
     precision: str = "float32"
 
     def __post_init__(self) -> None:
