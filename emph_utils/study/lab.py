@@ -94,16 +94,21 @@ class Lab:
         grids = self._grids(recipes, None, None, pools_dev=False)
         return self._results({name: [[grid[0][0].predicting]] for name, grid in grids.items()}, fresh, optional)
 
-    def train_to_dev(self, recipes: Mapping[str, Recipe], *, fresh: bool = False, optional: bool = False) -> Results:
-        """One model of each recipe, which predicts dev and test. To stop early, it holds out an eighth of train."""
-        splits, precision = {"dev": self.corpus.dev, "test": self.corpus.test}, self.profile.precision()
-        grids = {}
-        for name, recipe in recipes.items():
+    def train_to_dev(
+        self, recipes: Mapping[str, Recipe], *, seeds: int = 1, fresh: bool = False, optional: bool = False
+    ) -> Results:
+        """A model of each recipe and seed, which predicts dev and test. To stop early, it holds out 1/8 of train."""
+        train, splits = self.corpus.train, {"dev": self.corpus.dev, "test": self.corpus.test}
+        precision = self.profile.precision()
+
+        def one(recipe: Recipe, seed: int) -> Run:
             if recipe.pseudo_labels != "none":
                 raise EmphError("Pseudo labels come from fold models: use fold_ensembles or cross_validate.")
-            run = Run(recipe, self.corpus.train, splits=splits, precision=precision)
-            run = fold_runs(recipe, run.train, 8, 0, splits, precision)[0] if recipe.patience else run
-            grids[name] = [[run.predicting]]
+            if recipe.patience:
+                return fold_runs(recipe, train, 8, seed, splits, precision)[0]
+            return Run(recipe, train, seed=seed, splits=splits, precision=precision)
+
+        grids = {name: [[one(recipe, n).predicting] for n in range(seeds)] for name, recipe in recipes.items()}
         return self._results(grids, fresh, optional)
 
     def seed_study(self, system: str) -> Results:

@@ -47,6 +47,15 @@ def test_an_ensemble_is_the_mean_of_its_folds_and_serves_cross_validation_too(la
     assert len(trained) == 2
 
 
+def test_each_seed_of_a_final_model_learns_from_all_of_train(lab, recipe, trained):
+    (first,) = lab.train_to_dev({"a": recipe}).members("a")
+    results = lab.train_to_dev({"a": recipe}, seeds=2)
+    one, other = (np.concatenate(member) for member in results.members("a"))
+    assert [(run.seed, run.train) for run in trained] == [(0, lab.corpus.train), (1, lab.corpus.train)]
+    assert np.array_equal(one, np.concatenate(first)) and not np.array_equal(one, other)
+    np.testing.assert_allclose(np.concatenate(results.ensemble("a")), (one + other) / 2)
+
+
 def test_a_student_and_its_control_take_equally_many_steps(lab, recipe, trained):
     kinds = {kind: replace(recipe, pseudo_labels=kind) for kind in ("own_fold", "control", "none")}
     results = lab.cross_validate(kinds)
