@@ -59,13 +59,14 @@ class Report:
         write_atomically(self._out / "tables" / f"{stem}.csv", text.encode())
 
     def figure(self, figure: Figure, name: str, caption: str | None = None) -> None:
-        """`caption` replaces the profile's in the corner."""
+        """`caption` replaces the profile's in the corner. The titles serve as the picture's alternative text."""
         figure.text(1, 0, caption or self._profile.caption, ha="right", va="top", fontsize=8, color="0.4")
         png = io.BytesIO()
         figure.savefig(png, dpi=110, bbox_inches="tight", metadata={"Software": None})
         plt.close(figure)
         write_atomically(self._out / "figures" / f"{self._notebook}_{name}.png", png.getvalue())
-        display(Image(png.getvalue()))
+        titles = figure.get_suptitle() or "; ".join(filter(None, (ax.get_title() for ax in figure.axes)))
+        display(Image(png.getvalue(), alt=titles or name))
 
     def claim(self, id: str, claim: str, paper: float | None, ours: Estimate | float, verdict: str) -> None:
         """Record one of the papers' claims. `paper` is their figure for the statistic that `ours` estimates."""
