@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import nbformat
 import psutil
@@ -14,8 +15,9 @@ from emph_utils import paths
 from emph_utils.errors import EmphError
 from emph_utils.study._notebook_files import execute_notebook, find_notebooks, read_notebook
 from emph_utils.study._publish import cleaned, compare
-from emph_utils.study._reproduce import reproduce
+from emph_utils.study._reproduce import make_plans, reproduce
 from emph_utils.study.notebook import flag
+from emph_utils.study.profiles import PROFILES, Profile
 from emph_utils.study.records import read_record
 
 PARAMETERS = "profile = out = folds = seeds = None\nfresh = False"
@@ -73,6 +75,20 @@ def test_it_plans_trains_and_replays(write, recipe, trained, tmp_path, capsys, m
     assert [cell.execution_count for cell in published.cells] == [1, 2, 3, 4]
     assert "quick profile" in published.cells[3].outputs[0].data["text/plain"]
     assert str(tmp_path) not in json.dumps([published.metadata, published.cells[:2]])
+
+
+def test_optional_rows_are_planned_only_with_train_all(write, recipe, tmp_path, monkeypatch):
+    sample = PROFILES["quick"].load_corpus()
+    monkeypatch.setattr(Profile, "load_corpus", lambda _: sample)
+    recipes = {"short": recipe, "long": replace(recipe, epochs=9)}
+    path = write(f"lab.cross_validate({recipes!r}, optional=['long'])")
+
+    def epochs(train_all):
+        plan = make_plans([path], {"profile": "cpu", "out": str(tmp_path)}, train_all)[path]
+        return [run.recipe.epochs for run in plan.runs], [run.recipe.epochs for run in plan.optional]
+
+    assert epochs(train_all=False) == ([1, 1, 1], [9, 9, 9])
+    assert epochs(train_all=True) == ([1, 1, 1, 9, 9, 9], [])
 
 
 def test_links_to_the_docs_work_from_the_output_folder(write, tmp_path):
