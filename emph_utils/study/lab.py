@@ -42,6 +42,18 @@ def planning() -> Iterator[Plan]:
         _planned.reset(token)
 
 
+def _check_counts(folds: int | None, seeds: int | None) -> None:
+    for name, value, least in (("folds", folds, 2), ("seeds", seeds, 1)):
+        if value is not None and (type(value) is not int or value < least):
+            raise EmphError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def _check_experiment(recipes: Mapping[str, Recipe], folds: int | None, seeds: int | None) -> None:
+    if not recipes:
+        raise EmphError("An experiment needs at least one recipe.")
+    _check_counts(folds, seeds)
+
+
 class Lab:
     """Experiments under one profile. New records go to `out`/runs.
 
@@ -57,9 +69,7 @@ class Lab:
         folds: int | None = None,
         seeds: int | None = None,
     ) -> None:
-        for name, value, least in (("folds", folds, 2), ("seeds", seeds, 1)):
-            if value is not None and (type(value) is not int or value < least):
-                raise EmphError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        _check_counts(folds, seeds)
         self.profile = choose_profile(profile)
         self.corpus = self.profile.load_corpus()
         self.out = Path(out).expanduser().absolute()
@@ -98,6 +108,7 @@ class Lab:
         self, recipes: Mapping[str, Recipe], *, seeds: int = 1, fresh: bool = False, optional: bool = False
     ) -> Results:
         """A model of each recipe and seed, which predicts dev and test. To stop early, it holds out 1/8 of train."""
+        _check_experiment(recipes, None, seeds)
         train, splits = self.corpus.train, {"dev": self.corpus.dev, "test": self.corpus.test}
         precision = self.profile.precision()
 
@@ -125,8 +136,7 @@ class Lab:
         pools_dev: bool,
         exact_seeds: int | None = None,
     ) -> dict[str, Grid]:
-        if not recipes:
-            raise EmphError("An experiment needs at least one recipe.")
+        _check_experiment(recipes, folds, seeds)
         protocol = self.profile.protocols[next(iter(recipes.values())).system]  # one for all, so that rows pair up
         protocol = replace(
             protocol,

@@ -56,6 +56,19 @@ def test_each_seed_of_a_final_model_learns_from_all_of_train(lab, recipe, traine
     np.testing.assert_allclose(np.concatenate(results.ensemble("a")), (one + other) / 2)
 
 
+@pytest.mark.parametrize("count", [0, -1, 2.5, "3", True])
+def test_a_bad_number_of_folds_or_seeds_is_refused_wherever_it_is_given(lab, recipe, count):
+    for ask, name in ((lab.cross_validate, "folds"), (lab.cross_validate, "seeds"), (lab.train_to_dev, "seeds")):
+        with pytest.raises(EmphError, match=f"{name} must be a whole number"):
+            ask({"a": recipe}, **{name: count})
+
+
+@pytest.mark.parametrize("method", ["cross_validate", "fold_ensembles", "first_fold", "train_to_dev"])
+def test_an_experiment_without_recipes_is_refused(lab, method):
+    with pytest.raises(EmphError, match="at least one recipe"):
+        getattr(lab, method)({})
+
+
 def test_a_student_and_its_control_take_equally_many_steps(lab, recipe, trained):
     kinds = {kind: replace(recipe, pseudo_labels=kind) for kind in ("own_fold", "control", "none")}
     results = lab.cross_validate(kinds)
