@@ -12,11 +12,11 @@ from functools import partial
 from pathlib import Path
 
 from emph_utils.errors import EmphError
-from emph_utils.recipes import ADAPTER, ERNIE, FPAI
+from emph_utils.recipes import ADAPTER, BEST, ERNIE, FPAI
 
 __all__ = ["main"]
 
-_RECIPES = {"fpai": FPAI, "ernie": ERNIE}
+_RECIPES = {"fpai": FPAI, "ernie": ERNIE, "best": BEST}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

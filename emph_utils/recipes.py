@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from emph_utils.errors import EmphError
 
-__all__ = ["ADAPTER", "ERNIE", "ERNIE_AUGMENTATION", "ERNIE_STRATEGIES", "FPAI", "Recipe"]
+__all__ = ["ADAPTER", "BEST", "ERNIE", "ERNIE_AUGMENTATION", "ERNIE_STRATEGIES", "FPAI", "Recipe"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +134,22 @@ ADAPTER = Recipe(
     epochs=3,
 )
 """The default model's: small enough to ship, and quick to train on a CPU."""
+
+BEST = Recipe(
+    backbone="FacebookAI/xlm-roberta-large",
+    layers=(19, 20),
+    fusion="none",
+    lexical_features=True,
+    loss="mse",
+    pairwise_weight=1.0,
+    tuned_layers=14,
+    adapter_rank=16,
+    learning_rate=5e-4,
+    schedule="linear",
+    batch_size=16,
+    epochs=3,
+)
+"""The highest out-of-fold score of notebook 11's search, and the first member of its ensemble."""
 
 ERNIE_AUGMENTATION: dict[str, Any] = {"remove_word": 0.01, "uppercase_word": 0.05, "reverse_sentence": 0.10}
 """ERNIE's Table 2, for `replace(recipe, **ERNIE_AUGMENTATION)`."""

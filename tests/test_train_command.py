@@ -13,7 +13,7 @@ from emph_utils.formats import write_submission
 from emph_utils.metrics import score
 from emph_utils.model import training
 from emph_utils.model.checkpoint import read_model
-from emph_utils.recipes import ADAPTER
+from emph_utils.recipes import ADAPTER, BEST, Recipe
 from emph_utils.sentence import Sentence
 
 SENTENCES = list(planted(40))
@@ -54,6 +54,12 @@ def test_a_recipe_that_stops_early_saves_its_best_epoch(train, monkeypatch):
     assert out == "held-out score 0.900000\n" and "Saved epoch 2" in err
     train("--recipe", "ernie", "--epochs", "2", "--out", "two")
     assert MODEL.read_bytes()[-4096:] == Path("two", MODEL.name).read_bytes()[-4096:]
+
+
+def test_the_best_recipe_trains_a_model_that_predicts(train, tiny_backbone):
+    assert train("--recipe", "best").out == f"held-out score {score_of_saved_model():.6f}\n"
+    expected = replace(BEST, backbone=tiny_backbone(), layers=(3, 4), epochs=1)
+    assert Recipe(**read_model(MODEL)[0]["recipe"]) == expected
 
 
 def test_a_shallow_backbone_is_read_at_its_top(train):

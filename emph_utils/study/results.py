@@ -84,7 +84,7 @@ class Results:
         return [(run, self._records[run.key]) for runs in self.runs[name] for run in runs]
 
     def predictions(self, name: str, seed: int = 0, epoch: Epoch = "last") -> Predictions:
-        """Out of fold: each of `sentences` as scored by the model that did not train on it."""
+        """Each of `sentences` as scored by the model that did not train on it. A softmax is already reversed."""
         folds = len(self._grid[0])
         pairs = self.records(name)[seed * folds : (seed + 1) * folds]
         return [scores for run, record in pairs for scores in record.predictions(run, "held_out", epoch)]
