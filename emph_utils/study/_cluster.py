@@ -58,11 +58,12 @@ def train_on_cluster(client: "Client", todo: list[Run], store: Store, bar: tqdm)
         home = homes.setdefault(run.frozen_part, min(load, key=load.__getitem__)) if load else None
         if home:
             load[home] += estimated_seconds(run)
-        teachers = [futures.get(teacher.key) or store.load(teacher) for teacher in run.teachers]
+        teachers = [futures.get(teacher.predicting.key) or store.load(teacher) for teacher in run.teachers]
         placement = {"workers": [home], "allow_other_workers": True} if home else {}
-        futures[run.key] = client.submit(_train, _Parcel(run), teachers, pure=False, priority=-order, **placement)
+        future = client.submit(_train, _Parcel(run), teachers, pure=False, priority=-order, **placement)
+        futures[run.predicting.key] = future  # either twin's record serves a student
 
-    runs = {futures[run.key].key: run for run in todo}
+    runs = {futures[run.predicting.key].key: run for run in todo}
     unavailable: Unavailable = {}
     failures = []
     for future in as_completed(futures.values(), loop=client.loop):

@@ -12,15 +12,15 @@ from emph_utils import paths
 from emph_utils.model._device import describe
 from emph_utils.model.network import FrozenStates
 from emph_utils.model.training import train
-from emph_utils.study.records import Record, pseudo_labelled, to_fixed_point
-from emph_utils.study.runs import COMPONENT_VERSIONS, Run, components
+from emph_utils.study.records import Record, distilled, pseudo_labelled, to_fixed_point
+from emph_utils.study.runs import Run
 
 _LIBRARIES = ("emph-utils", "torch", "transformers", "tokenizers", "peft", "numpy")
 
 
 def execute(run: Run, teachers: Sequence[Record] = (), on_progress: Callable[[float], None] = lambda _: None) -> Record:
     started, started_cpu = time.perf_counter(), time.process_time()
-    sentences = [*run.train, *pseudo_labelled(run, teachers)]
+    sentences = distilled(run, teachers) if run.distils else [*run.train, *pseudo_labelled(run, teachers)]
     training = train(
         run.recipe,
         sentences,
@@ -52,7 +52,7 @@ def execute(run: Run, teachers: Sequence[Record] = (), on_progress: Callable[[fl
     }
     provenance = {
         "recipe": run.recipe.settings(),
-        "components": {name: COMPONENT_VERSIONS[name] for name in components(run.recipe)},
+        "components": run.component_versions,
         "seed": run.seed,
         "teachers": [teacher.key for teacher in run.teachers],
         "precision": run.precision,

@@ -24,7 +24,7 @@ def estimated_seconds(run: Run) -> float:
     overhead = 2 + (len(recipe.query.split()) + 2 if recipe.query else 0)
     train, held_out, pool = (
         sum(_TOKENS_A_WORD * len(sentence) + overhead for sentence in sentences)
-        for sentences in (run.train, run.held_out, run.splits["test"] if run.teachers else ())
+        for sentences in (run.train, run.held_out, run.splits["test"] if run.teachers and not run.distils else ())
     )
     # A token's forward pass through a layer takes 24 width² operations, and its backward pass twice that.
     passes = tuned * recipe.epochs * (3 * (train + pool) + held_out) + (top - tuned) * held_out

@@ -40,7 +40,7 @@ def train_missing(runs: Iterable[Run], store: Store, cluster: "Client | None" = 
         raise EmphError(f"{len(todo)} runs are not recorded, and EMPH_NO_TRAINING forbids training them.")
     store.check_writable()
     first_use = list(dict.fromkeys(run.frozen_part for run in todo))
-    todo.sort(key=lambda run: first_use.index(run.frozen_part))  # stable, so teachers stay ahead
+    todo.sort(key=lambda run: (run.distils, first_use.index(run.frozen_part)))  # stable, so teachers stay ahead
     with progress_bar(todo) as bar:
         unavailable = train_on_cluster(cluster, todo, store, bar) if cluster else _train_here(todo, store, bar)
     for error in unavailable.values():
@@ -59,8 +59,9 @@ def _train_here(todo: list[Run], store: Store, bar: tqdm) -> Unavailable:
             bar.update(start + share * size - bar.n)
 
         bar.set_postfix_str(f"run {number}", refresh=False)
+        backbones = {each.recipe.backbone for each in (run, *run.teachers) if store.find(each) is None}
         # Another process may have finished the run meanwhile.
-        if run.recipe.backbone not in unavailable and store.find(run) is None:
+        if backbones.isdisjoint(unavailable) and store.find(run) is None:
             try:
                 store.save(execute(run, [store.load(teacher) for teacher in run.teachers], advance))
             except BackboneUnavailableError as error:

@@ -122,6 +122,21 @@ class Lab:
         grids = {name: [[one(recipe, n).predicting] for n in range(seeds)] for name, recipe in recipes.items()}
         return self._results(grids, fresh, optional)
 
+    def distil(self, student: Recipe, teachers: Collection[Recipe]) -> Results:
+        """Cross-validation on train alone of `student`, "plain" and "distilled" from the teachers' fold models.
+
+        Some of those models trained on the student's held-out fold, so its gain is an optimistic estimate.
+        """
+        if not teachers or any(recipe.pseudo_labels != "none" for recipe in (student, *teachers)):
+            raise EmphError("Distillation needs at least one teacher, and recipes without pseudo labels.")
+        recipes = {str(n): recipe for n, recipe in enumerate((student, *teachers))}
+        plain, *others = self._grids(recipes, None, None, pools_dev=False).values()
+        taught = [
+            [replace(run, teachers=tuple(t for grid in others for t in grid[seed]), distils=True) for run in runs]
+            for seed, runs in enumerate(plain)
+        ]
+        return self._results({"plain": plain, "distilled": taught})
+
     def seed_study(self, system: str) -> Results:
         """A system's baseline under three seeds or more. It gives the seed variance in that system's intervals."""
         recipes = {"baseline": self.profile.adapt(_BASELINES[system])}

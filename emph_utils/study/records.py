@@ -4,6 +4,7 @@ import io
 import json
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -54,6 +55,16 @@ def pseudo_labelled(run: Run, teachers: Sequence[Record]) -> list[Sentence]:
     scores = [record.predictions(teacher, "test") for teacher, record in zip(run.teachers, teachers, strict=True)]
     labels = {n: np.mean([each[n] for each in scores], axis=0).clip(0, 1) for n in run.pseudo_label_pool}
     return [Sentence(run.splits["test"][n].words, tuple(labels[n].tolist())) for n in labels]
+
+
+def distilled(run: Run, teachers: Sequence[Record]) -> list[Sentence]:
+    """`run.train`, each label moved halfway to the mean score of the teachers that held its sentence out."""
+    scores = defaultdict(list)
+    for teacher, record in zip(run.teachers, teachers, strict=True):
+        for sentence, each in zip(teacher.held_out, record.predictions(teacher), strict=True):
+            scores[sentence].append(each)
+    labels = [(np.mean(scores[sentence], axis=0).clip(0, 1) + sentence.gold) / 2 for sentence in run.train]
+    return [Sentence(sentence.words, tuple(each.tolist())) for sentence, each in zip(run.train, labels, strict=True)]
 
 
 def to_fixed_point(scores: Sequence[NDArray[np.floating]]) -> NDArray[np.uint16]:

@@ -37,6 +37,7 @@ COMPONENT_VERSIONS = {
     "adapter_rank": 1,
     "augments": 1,
     "pseudo_labels": 1,
+    "distils": 1,
 }
 
 
@@ -60,6 +61,7 @@ class Run:
     predicts: bool = False  # whether the trained model predicts `splits`
     teachers: tuple["Run", ...] = ()  # their mean predictions on `pseudo_label_pool` are appended to `train`
     precision: str = "float32"
+    distils: bool = False  # the teachers' held-out predictions are mixed into the labels of `train` instead
 
     def __post_init__(self) -> None:
         trained, held_out = ({s.repeat_key for s in sentences} for sentences in (self.train, self.held_out))
@@ -69,6 +71,11 @@ class Run:
             if sentences and sentences[0].probabilities and {s.repeat_key for s in sentences} <= trained | held_out:
                 raise EmphError(f"A run cannot be scored on {name}, because it trains on it.")
 
+    @property
+    def component_versions(self) -> dict[str, int]:
+        names = [*components(self.recipe), *(["distils"] if self.distils else [])]
+        return {name: COMPONENT_VERSIONS[name] for name in names}
+
     @cached_property
     def key(self) -> str:
         settings = self.recipe.settings()
@@ -77,7 +84,7 @@ class Run:
         return _digest(
             {
                 "recipe": settings,
-                "components": {name: COMPONENT_VERSIONS[name] for name in components(self.recipe)},
+                "components": self.component_versions,
                 "train": _sentences_digest(self.train),
                 "held_out": _sentences_digest(self.held_out),
                 "predicts": {name: _sentences_digest(split) for name, split in self.splits.items() if self.predicts},

@@ -16,7 +16,7 @@ from tiny import planted, save_backbone
 from emph_utils.recipes import Recipe
 from emph_utils.sentence import Sentence
 from emph_utils.study._execute import execute
-from emph_utils.study.runs import COMPONENT_VERSIONS, components, fold_runs
+from emph_utils.study.runs import COMPONENT_VERSIONS, fold_runs
 
 PINS = Path(__file__).with_name("pinned_runs.json")
 BASE = Recipe(query="the shop", layers=(3, 4), tuned_layers=2, learning_rate=3e-3, batch_size=4, epochs=2)
@@ -38,12 +38,14 @@ CHANGES = {
     "own teacher": {"pseudo_labels": "own_fold", "softmax_labels": True},
     "all teachers": {"pseudo_labels": "all_folds"},
     "control": {"pseudo_labels": "control"},
+    "distillation": {},
 }
 
 
 def make_run(name, backbone="tiny"):
     pool = tuple(Sentence(sentence.words) for sentence in planted(6, seed=1))
-    return fold_runs(replace(BASE, backbone=backbone, **CHANGES[name]), planted(24), 2, 0, {"test": pool})[1]
+    runs = fold_runs(replace(BASE, backbone=backbone, **CHANGES[name]), planted(24), 2, 0, {"test": pool})
+    return replace(runs[1], teachers=tuple(runs), distils=True) if name == "distillation" else runs[1]
 
 
 def outputs(name, backbone):
@@ -61,7 +63,7 @@ def test_a_run_keeps_its_key_and_its_predictions(name, tiny_backbone, monkeypatc
 
 
 def test_every_component_is_pinned():
-    assert {part for name in CHANGES for part in components(make_run(name).recipe)} == set(COMPONENT_VERSIONS)
+    assert {part for name in CHANGES for part in make_run(name).component_versions} == set(COMPONENT_VERSIONS)
 
 
 if __name__ == "__main__":

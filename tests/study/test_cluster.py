@@ -44,6 +44,15 @@ def test_results_equal_the_serial_ones(client, lab, recipe, tmp_path, monkeypatc
     assert workers_precision(client) == "float32"
 
 
+def test_a_student_waits_for_a_teacher_that_also_predicts_dev(client, lab, recipe, tmp_path):
+    teacher, store = replace(recipe, query="the shop"), Store(tmp_path / "runs")
+    with planning() as plan:
+        lab.distil(recipe, [teacher])
+        lab.fold_ensembles({"teacher": teacher})
+    train_missing(plan.runs, store, client)
+    assert not missing(plan.runs, store)
+
+
 def test_a_killed_workers_run_is_redone(client, lab, recipe, tmp_path):
     runs, store, killed = runs_of(lab, {"a": replace(recipe, epochs=10)}, seeds=2), Store(tmp_path / "runs"), []
     processes = client.run(os.getpid)

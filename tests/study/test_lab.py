@@ -118,6 +118,24 @@ def test_a_backbone_that_cannot_be_loaded_stops_only_its_own_row(lab, recipe, tm
         lab.cross_validate({"broken": broken})
 
 
+def test_a_student_is_distilled_after_its_teachers_and_scored_against_the_true_labels(lab, recipe, trained):
+    teacher = replace(recipe, query="the shop")
+    results = lab.distil(recipe, [teacher])
+    assert [(run.recipe, run.distils) for run in trained[::2]] == [(recipe, False), (teacher, False), (recipe, True)]
+    assert {sentence for run in results.runs["distilled"][0] for sentence in run.held_out} == set(lab.corpus.train)
+    assert not np.allclose(*(np.concatenate(results.predictions(name)) for name in ("plain", "distilled")))
+    lab.cross_validate({"student": recipe, "teacher": teacher})
+    assert len(trained) == 6
+
+
+def test_distillation_needs_its_teachers(lab, recipe, tmp_path):
+    (tmp_path / "empty").mkdir()
+    assert lab.distil(recipe, [replace(recipe, backbone=tmp_path / "empty")]).names == ["plain"]
+    for teachers in ([], [replace(recipe, pseudo_labels="own_fold")]):
+        with pytest.raises(EmphError, match="at least one teacher"):
+            lab.distil(recipe, teachers)
+
+
 def test_a_nan_loss_leaves_no_record(lab, recipe):
     with pytest.raises(EmphError, match="NaN"):
         lab.cross_validate({"a": replace(recipe, learning_rate=1e30, epochs=3)})

@@ -11,7 +11,7 @@ from emph_utils.errors import EmphError
 from emph_utils.recipes import Recipe
 from emph_utils.sentence import Sentence
 from emph_utils.study import records
-from emph_utils.study.records import Record, Store, pseudo_labelled, read_record, to_fixed_point
+from emph_utils.study.records import Record, Store, distilled, pseudo_labelled, read_record, to_fixed_point
 from emph_utils.study.runs import Run
 
 TRAIN, HELD_OUT = (Sentence(("big", "sale"), (0.2, 0.9)),), (Sentence(("free", "tea"), (1, 0)), Sentence(("go",), (1,)))
@@ -43,6 +43,15 @@ def test_pseudo_labels_are_reversed_then_averaged_then_clipped():
     (sentence,) = pseudo_labelled(student, [record_of(teacher, **{"test.last": each}) for each in outputs])
     assert sentence.words == ("new", "in", "town")  # "GO" repeats a held-out sentence
     assert sentence.gold == pytest.approx((0.75, 0, 1), abs=1e-3)
+
+
+def test_a_distilled_label_is_halfway_to_the_teachers_that_held_its_sentence_out():
+    knows, held_out = Run(Recipe(), HELD_OUT, TRAIN), Run(Recipe(), TRAIN, HELD_OUT)
+    student = Run(Recipe(), HELD_OUT, teachers=(knows, held_out, held_out), distils=True)
+    outputs = ([0.9, 0.9], [0.2, 0.6, 0.0], [0.6, 1.0, 0.4])
+    taught = distilled(student, [record_of(RUN, **{"held_out.last": each}) for each in outputs])
+    assert [sentence.words for sentence in taught] == [("free", "tea"), ("go",)]
+    assert [label for sentence in taught for label in sentence.gold] == pytest.approx([0.7, 0.4, 0.6], abs=1e-4)
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-30], lambda b: b"", lambda b: b[:70] + bytes([b[70] ^ 1]) + b[71:]])
