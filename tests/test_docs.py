@@ -19,6 +19,8 @@ DEV_ROWS = {  # a row's name in the docs: its table, and its row there
     "ERNIE, unreduced": ("04_unreduced", "ERNIE, unreduced"),
     "FPAI, final system": ("11_dev", "FPAI"),
     "ERNIE, final system": ("11_dev", "ERNIE"),
+    "`best`": ("11_best", "best"),
+    "`best`, without repeats of train": ("11_best", "best, without repeats of train"),
     "Default model": ("12_dev", "all of dev"),
     "Default model, without repeats of train": ("12_dev", "without repeats"),
 }
