@@ -1,6 +1,7 @@
 """One text of the task, with whatever labels it has."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,4 +48,5 @@ class Sentence:
     @cached_property
     def repeat_key(self) -> str:
         """Equal for repeats of a sentence: its lower-cased runs of letters and digits."""
-        return " ".join(re.findall(r"[^\W_]+", self.text.lower())) or self.text
+        text = unicodedata.normalize("NFC", self.text)
+        return " ".join(re.findall(r"[^\W_]+", text.lower())) or text

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from tiny import planted
 
-from emph_utils import Emphasizer
+from emph_utils import Emphasizer, EmphError
 from emph_utils._train_command import hold_out
 from emph_utils.cli import main
 from emph_utils.formats import write_submission
@@ -91,6 +91,12 @@ def test_a_tenth_is_held_out_with_its_repeats():
     kept, held_out = hold_out([*SENTENCES, *shouted, Sentence(("Hi",), (1.0,))], "")
     assert (len(kept), len(held_out)) == (73, 8)
     assert not {s.repeat_key for s in kept} & {s.repeat_key for s in held_out}
+
+
+def test_a_repeat_may_store_its_accents_apart():
+    repeats = [Sentence((word, "sale"), (0.0, 1.0)) for word in ("Cr\u00e8me", "Cre\u0300me")]
+    with pytest.raises(EmphError, match="two or more different sentences"):
+        hold_out(repeats, "")
 
 
 def test_two_sentences_of_a_spreadsheet_are_enough(train):

@@ -1,5 +1,6 @@
 """Words to subwords, remembering which word owns each: FPAI's puzzle encoding (its section 3.2)."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,6 +54,7 @@ class InputFormat:
             self._before = [*tokens[:first_segment], (tokenizer.cls_token_id, self._type)]
 
     def encode(self, words: Sequence[str]) -> Encoded:
+        words = [unicodedata.normalize("NFC", word) for word in words]  # a file may store an accent apart
         # Some tokenizers drop zero-width and control characters, and every word needs a token to get a score.
         # SentencePiece finds special tokens in ordinary text, whatever it is told.
         pieces = [

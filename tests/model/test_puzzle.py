@@ -42,6 +42,11 @@ def test_the_input_is_the_tokenizers_own(tokenizer, query):
         assert (list(ours.ids), list(ours.types)) == (theirs["input_ids"], theirs["token_type_ids"])
 
 
+def test_an_accent_is_read_alike_however_it_is_stored(tokenizer):
+    encode = InputFormat(tokenizer).encode
+    assert encode(["Cre\u0300me", "E\u0301TE\u0301"]) == encode(["Cr\u00e8me", "\u00c9T\u00c9"])
+
+
 def test_each_word_owns_the_subwords_that_spell_it():
     tokenizer = load_tokenizer(ROBERTA)
     for sentence in load_sample().dev:
