@@ -2,7 +2,10 @@
 PYTHON ?= python3
 PY := .venv/bin/python
 READY := .venv/ready
-NBVAL := $(PY) -m pytest -q --nbval-current-env notebooks
+JOBS ?= 2
+# One thread a worker, so that workers don't compete for cores. loadscope keeps a notebook's cells on one kernel.
+PYTEST := OMP_NUM_THREADS=1 $(PY) -m pytest -q -n $(JOBS) --dist loadscope
+NBVAL := $(PYTEST) --nbval-current-env notebooks
 # The notebooks' tests write to a folder of their own, which is removed however they end.
 SCRATCH := export EMPH_OUT="$$(mktemp -d)" && trap 'rm -rf "$$EMPH_OUT"' EXIT
 
@@ -15,7 +18,7 @@ test: $(READY)
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
-	$(PY) -m pytest -q
+	$(PYTEST)
 	$(SCRATCH) && EMPH_PROFILE=quick $(NBVAL) --nbval-lax
 
 # It serves the whole repository, so that the notebooks' links to the docs work.
