@@ -91,12 +91,12 @@ class Report:
         self.say(text)
 
     def all_claims(self) -> pd.DataFrame:
-        """Every notebook's claims under this profile: from `out` if it has run there, and else as committed."""
-        tables = {}
+        """Each claim under this profile: from `out` if its notebook has got that far there, and else as committed."""
+        tables = []
         for folder in (paths.TABLES, self._out / "tables"):
             for path in folder.glob("[0-9][0-9]_claims.csv"):
                 table = pd.read_csv(path, dtype={"notebook": str})
                 if table["profile"].eq(self._profile.name).all():
-                    tables[path.name] = table
-        claims = pd.concat(tables.values())
+                    tables.append(table)
+        claims = pd.concat(tables).drop_duplicates("id", keep="last")
         return claims.sort_values("id", key=lambda ids: ids.map(lambda i: (i[0] != "F", int(i[1:]))), ignore_index=True)

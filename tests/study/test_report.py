@@ -1,0 +1,38 @@
+"""How the notebooks' verdicts are gathered into one table."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from emph_utils import paths
+from emph_utils.study.profiles import PROFILES
+from emph_utils.study.report import Report
+
+
+def report(out, notebook, profile="cpu"):
+    return Report(SimpleNamespace(out=out, profile=PROFILES[profile]), notebook)
+
+
+def verdicts(out, profile="cpu"):
+    claims = report(out, "11", profile).all_claims()
+    return list(zip(claims["id"], claims["verdict"], strict=True))
+
+
+@pytest.fixture(autouse=True)
+def committed(tmp_path, monkeypatch):
+    monkeypatch.setattr(paths, "TABLES", tmp_path / "data" / "tables")
+    for notebook, ids in {"01": ["E1"], "10": ["F9", "F10"]}.items():
+        published = report(tmp_path / "data", notebook)
+        for id in ids:
+            published.claim(id, "A claim", None, 0.5, "holds")
+
+
+def test_a_notebook_that_stopped_halfway_loses_no_claim(tmp_path):
+    report(tmp_path, "10").claim("F9", "A claim", None, 0.1, "contradicted")
+    assert verdicts(tmp_path) == [("F9", "contradicted"), ("F10", "holds"), ("E1", "holds")]
+
+
+def test_the_verdicts_of_two_profiles_are_never_mixed(tmp_path):
+    report(tmp_path, "10", "paper").claim("F9", "A claim", None, 0.1, "contradicted")
+    assert verdicts(tmp_path, "paper") == [("F9", "contradicted")]
+    assert verdicts(tmp_path, "cpu") == [("F9", "holds"), ("F10", "holds"), ("E1", "holds")]
