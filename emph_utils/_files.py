@@ -7,8 +7,9 @@ import re
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from emph_utils.errors import EmphError
 
@@ -18,13 +19,14 @@ _NOT_WINDOWS_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f\x81\x8d\x8f\x90\x9d]")
 _BINARY = "binary data, not text; save the file as plain text or CSV, in UTF-8"
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace `path` in one step, so that neither a reader nor a crash finds it half written."""
-    temporary = path.parent / f".{uuid.uuid4().hex}.tmp"
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` in one step, so that no reader or crash finds it half written."""
+    temporary = path.parent / f".{path.name[:40]}.{uuid.uuid4().hex}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with temporary.open("xb") as file:  # tempfile would make it private to this user
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
@@ -33,6 +35,12 @@ def write_atomically(path: Path, data: bytes) -> None:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Write all of `data`, or leave `path` as it was."""
+    with replacing(path) as file:
+        file.write(data)
 
 
 def file_name(path: Path | str) -> str:

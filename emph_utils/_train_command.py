@@ -44,7 +44,7 @@ def train_file(path: str, out: Path, recipe: Recipe, overwrite: bool) -> None:
             recipe,
             sentences,
             held_out,
-            precision=fastest_precision(device),
+            precision="float32" if device.type == "cpu" else fastest_precision(device),
             keep_best=recipe.patience is not None,
             on_progress=lambda share: bar.update(share - bar.n),
         )

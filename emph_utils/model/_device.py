@@ -22,7 +22,11 @@ def pick_device() -> torch.device:
 
 
 def fastest_precision(device: torch.device) -> str:
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    """bfloat16 where the hardware multiplies it; emulated, it is slower than float32."""
+    if device.type == "cpu":
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    else:
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return "bfloat16" if native else "float32"
 
 

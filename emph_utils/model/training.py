@@ -1,19 +1,23 @@
 """The one training loop."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
 
 from emph_utils.errors import EmphError
 from emph_utils.labels import softmax_labels
 from emph_utils.metrics import match_table, task_score
 from emph_utils.model._device import pick_device, reuse_freed_memory
+from emph_utils.model._resume import load_state, save_state
 from emph_utils.model.augment import augment
 from emph_utils.model.batch import pack
 from emph_utils.model.losses import recipe_loss
@@ -26,6 +30,8 @@ __all__ = ["make_example", "make_optimizer", "step", "train"]
 
 Example = tuple[Encoded, NDArray[np.float32]]  # a sentence and its words' targets
 _WARM_UP = 0.1
+_LONG_RUN_SECONDS = 600
+_LOGS = ("losses", "held_out_scores", "held_out_losses", "best_tensors", "tokens")
 
 
 @dataclass
@@ -39,11 +45,19 @@ class Training:
     held_out_predictions: list[list[NDArray[np.float32]]] = field(default_factory=list)
     best_tensors: dict[str, Tensor] | None = None  # kept on request, unless the best epoch is the final one
     tokens: int = 0
+    resumed_seconds: tuple[float, float] = (0.0, 0.0)  # clock and processor, before a resume
 
     @property
     def best_epoch(self) -> int:
         """From 1: the first epoch with the highest held-out score, or the last if nothing was held out."""
         return int(np.argmax(self.held_out_scores)) + 1 if self.held_out_scores else len(self.losses)
+
+    @property
+    def finished(self) -> bool:
+        """Whether every epoch is done, or the held-out score has run out of patience."""
+        recipe, done = self.network.recipe, len(self.losses)
+        stalled = recipe.patience is not None and done - self.best_epoch >= recipe.patience
+        return done == recipe.epochs or stalled
 
 
 def learning_rate_factor(schedule: str, step: int, steps: int) -> float:
@@ -109,6 +123,37 @@ def _validate(training: Training, held_out: Sequence[Sentence], examples: Sequen
     training.held_out_losses.append(float(np.mean(errors**2)))
 
 
+def _snapshot(training: Training, schedule: LambdaLR, seconds: tuple[float, float]) -> dict[str, Any]:
+    """All that later epochs depend on. A cached state's rounding depends on the batch that made it."""
+    network = training.network
+    predictions = [[scores.tolist() for scores in epoch] for epoch in training.held_out_predictions]
+    return {
+        **{name: getattr(training, name) for name in _LOGS},
+        "held_out_predictions": predictions,
+        "seconds": seconds,
+        "weights": {name: p.detach() for name, p in network.named_parameters() if p.requires_grad},
+        "cache": network.cache,
+        "optimizer": schedule.optimizer.state_dict(),
+        "schedule": schedule.state_dict(),
+    }
+
+
+def _resume(training: Training, schedule: LambdaLR, path: Path) -> None:
+    network = training.network
+    state = load_state(path, network.device)
+    if state is None:
+        return
+    for name in _LOGS:
+        setattr(training, name, state[name])
+    for epoch in state["held_out_predictions"]:
+        training.held_out_predictions.append([np.array(each, dtype=np.float32) for each in epoch])
+    training.resumed_seconds = state["seconds"]
+    network.load_state_dict(state["weights"], strict=False)
+    network.cache = {ids: frozen.to(network.device) for ids, frozen in state["cache"].items()}
+    schedule.optimizer.load_state_dict(state["optimizer"])
+    schedule.load_state_dict(state["schedule"])
+
+
 def train(
     recipe: Recipe,
     sentences: Sequence[Sentence],
@@ -119,13 +164,17 @@ def train(
     cache: FrozenStates | None = None,
     keep_best: bool = False,
     on_progress: Callable[[float], None] = lambda share: None,
+    state_file: Path | None = None,
 ) -> Training:
     """Train a recipe, scoring `held_out` after each epoch.
 
     `cache` may be shared by recipes whose frozen part is the same. `on_progress` gets the share of steps done.
+    A training of over ten minutes writes `state_file` after each epoch, and the same call resumes
+    from it. The caller removes it.
     """
     if not sentences:
         raise EmphError("There are no sentences to train on.")
+    started, started_cpu = time.perf_counter(), time.process_time()
     reuse_freed_memory()
     torch.manual_seed(seed)
     network = Network(recipe, precision=precision)
@@ -139,12 +188,14 @@ def train(
         optimizer = make_optimizer(network)
         starts = range(0, len(sentences), recipe.batch_size)
         steps = len(starts) * recipe.epochs
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda n: learning_rate_factor(recipe.schedule, n, steps)
-        )
+        schedule = LambdaLR(optimizer, lambda n: learning_rate_factor(recipe.schedule, n, steps))
         torch.manual_seed(seed + 2**31)  # dropout's stream does not depend on how many weights were drawn
+        if state_file:
+            _resume(training, schedule, state_file)
 
-        for epoch, examples in enumerate(epochs, start=1):
+        while not training.finished:
+            epoch = len(training.losses) + 1
+            examples = epochs[epoch - 1]
             network.fill_cache([encoded for encoded, _ in examples])
             network.train()
             losses = []
@@ -160,8 +211,11 @@ def train(
                 _validate(training, held_out, held_out_examples)
                 if keep_best and training.best_epoch == epoch:
                     training.best_tensors = network.trained_tensors() if epoch < recipe.epochs else None
-                if recipe.patience and epoch - training.best_epoch >= recipe.patience:
-                    break
+            clock = training.resumed_seconds[0] + time.perf_counter() - started
+            processor = training.resumed_seconds[1] + time.process_time() - started_cpu
+            if state_file and clock / epoch * recipe.epochs > _LONG_RUN_SECONDS:
+                state = _snapshot(training, schedule, (clock, processor))
+                save_state(state_file, state, network.device)
     except torch.OutOfMemoryError as error:
         raise EmphError(
             f"Out of memory while training {recipe.backbone}. Lower the recipe's batch_size (now {recipe.batch_size}) "

@@ -5,11 +5,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 from emph_utils.errors import BackboneUnavailableError, EmphError
+from emph_utils.study._attempts import finish
 from emph_utils.study._progress import estimated_seconds
 from emph_utils.study.records import Record, Store
 from emph_utils.study.runs import Run
@@ -60,7 +62,8 @@ def train_on_cluster(client: "Client", todo: list[Run], store: Store, bar: tqdm)
             load[home] += estimated_seconds(run)
         teachers = [futures.get(teacher.predicting.key) or store.load(teacher) for teacher in run.teachers]
         placement = {"workers": [home], "allow_other_workers": True} if home else {}
-        future = client.submit(_train, _Parcel(run), teachers, pure=False, priority=-order, **placement)
+        parcel = _Parcel(run, store.state_file(run))
+        future = client.submit(_train, parcel, teachers, pure=False, priority=-order, **placement)
         futures[run.predicting.key] = future  # either twin's record serves a student
 
     runs = {futures[run.predicting.key].key: run for run in todo}
@@ -69,7 +72,7 @@ def train_on_cluster(client: "Client", todo: list[Run], store: Store, bar: tqdm)
     for future in as_completed(futures.values(), loop=client.loop):
         run = runs[future.key]
         try:
-            store.save(future.result())
+            finish(run, future.result(), store)
         except BackboneUnavailableError as error:
             unavailable[run.recipe.backbone] = error
         except KilledWorker:
@@ -88,8 +91,8 @@ def train_on_cluster(client: "Client", todo: list[Run], store: Store, bar: tqdm)
 class _Parcel:
     """Dask would take a dataclass apart and search it for futures, sentence by sentence."""
 
-    def __init__(self, run: Run) -> None:
-        self.run, self.key = run, run.key
+    def __init__(self, run: Run, state_file: Path) -> None:
+        self.run, self.key, self.state_file = run, run.key, state_file
 
 
 def _train(parcel: _Parcel, teachers: list[Record]) -> Record:
@@ -97,8 +100,9 @@ def _train(parcel: _Parcel, teachers: list[Record]) -> Record:
 
     if replace(parcel.run).key != parcel.key:  # the copy works its key out anew, from this machine's code and files
         raise EmphError("This worker's emph-utils, or its copy of a backbone's folder, differs from the client's.")
+    shares_disk = parcel.state_file.parent.is_dir()
     with _one_run_at_a_time:
-        return execute(parcel.run, teachers)
+        return execute(parcel.run, teachers, state_file=parcel.state_file if shares_disk else None)
 
 
 def _fastest_precision() -> str:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from emph_utils import paths
@@ -18,7 +19,13 @@ from emph_utils.study.runs import Run
 _LIBRARIES = ("emph-utils", "torch", "transformers", "tokenizers", "peft", "numpy")
 
 
-def execute(run: Run, teachers: Sequence[Record] = (), on_progress: Callable[[float], None] = lambda _: None) -> Record:
+def execute(
+    run: Run,
+    teachers: Sequence[Record] = (),
+    on_progress: Callable[[float], None] = lambda _: None,
+    state_file: Path | None = None,
+) -> Record:
+    """Train the run, from `state_file` if an earlier attempt left one."""
     started, started_cpu = time.perf_counter(), time.process_time()
     sentences = distilled(run, teachers) if run.distils else [*run.train, *pseudo_labelled(run, teachers)]
     training = train(
@@ -30,6 +37,7 @@ def execute(run: Run, teachers: Sequence[Record] = (), on_progress: Callable[[fl
         cache=_frozen_states(run.frozen_part),
         keep_best=run.predicts,
         on_progress=on_progress,
+        state_file=state_file,
     )
     network, outputs = training.network, {}
     splits = {name: [network.encode(s.words) for s in split] for name, split in run.splits.items() if run.predicts}
@@ -61,8 +69,8 @@ def execute(run: Run, teachers: Sequence[Record] = (), on_progress: Callable[[fl
         **software(),
         "backbone_revision": network.revision,
         "device": describe(network.device),
-        "seconds": round(time.perf_counter() - started, 1),
-        "processor_seconds": round(time.process_time() - started_cpu, 1),
+        "seconds": round(training.resumed_seconds[0] + time.perf_counter() - started, 1),
+        "processor_seconds": round(training.resumed_seconds[1] + time.process_time() - started_cpu, 1),
     }
     return Record(run.key, outputs, curve, provenance)
 

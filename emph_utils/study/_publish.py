@@ -1,6 +1,7 @@
 """For maintainers: the committed results. `make record`, `make publish` and `make check-results` call this."""
 
 import argparse
+import math
 import os
 import sys
 import tempfile
@@ -9,12 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
+import numpy as np
 import pandas as pd
 
 from emph_utils import paths
 from emph_utils._files import write_atomically
 from emph_utils.errors import EmphError
+from emph_utils.labels import softmax_labels
 from emph_utils.metrics import task_score
+from emph_utils.study._attempts import collapsed
 from emph_utils.study._notebook_files import find_notebooks, read_notebook
 from emph_utils.study._reproduce import make_plans, reproduce
 from emph_utils.study._work import distinct
@@ -46,7 +50,17 @@ def check_record(run: Run, found: Record) -> None:
     commit = found.provenance["commit"]
     if not commit or commit.endswith("-dirty"):
         raise EmphError(f"Run {found.key} came from uncommitted code. Commit, delete its record and train it again.")
-    if run.held_out:
+    if run.held_out and collapsed(run, found):  # its rounded outputs tie, so their ranking is lost
+        scores = np.concatenate(found.predictions(run))
+        labels = np.concatenate([sentence.gold for sentence in run.held_out])
+        if run.recipe.softmax_labels:
+            scores, labels = softmax_labels(scores), softmax_labels(labels)
+        error, logged = np.mean((scores - labels) ** 2), found.curve["held_out_mse"][-1]
+        if not math.isclose(error, logged, rel_tol=_ROUNDING):
+            raise EmphError(
+                f"Run {found.key} logged a squared error of {logged:.5f}, but its predictions have {error:.5f}."
+            )
+    elif run.held_out:
         score, logged = task_score(matches(run.held_out, found.predictions(run))), found.curve["held_out_score"][-1]
         if abs(score - logged) > _ROUNDING:
             raise EmphError(f"Run {found.key} logged a score of {logged:.4f}, but its predictions score {score:.4f}.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from emph_utils.errors import BackboneUnavailableError, EmphError
+from emph_utils.study._attempts import finish
 from emph_utils.study._cluster import Unavailable, train_on_cluster
 from emph_utils.study._progress import estimated_seconds, progress_bar
 from emph_utils.study.records import Store
@@ -17,18 +18,23 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
-def distinct(runs: Iterable[Run]) -> list[Run]:
-    """Each training once, teachers before their students. Of twins, the one that predicts dev and test stays."""
+def distinct(runs: Iterable[Run], store: Store | None = None) -> list[Run]:
+    """Each training once, teachers first. Of twins, the one that predicts dev and test stays.
+
+    A student that `store` has needs no teachers.
+    """
     chosen: dict[str, Run] = {}
     for run in runs:
-        for each in (*run.teachers, run):
+        taught = run.teachers and store and store.find(run)
+        for each in (run,) if taught else (*run.teachers, run):
             if each.predicts or each.predicting.key not in chosen:
                 chosen[each.predicting.key] = each
     return list(chosen.values())
 
 
 def missing(runs: Iterable[Run], store: Store) -> list[Run]:
-    return [run for run in distinct(runs) if store.find(run) is None]
+    """The trainings that are left to do."""
+    return [run for run in distinct(runs, store) if store.find(run) is None]
 
 
 def train_missing(runs: Iterable[Run], store: Store, cluster: "Client | None" = None) -> Unavailable:
@@ -63,7 +69,8 @@ def _train_here(todo: list[Run], store: Store, bar: tqdm) -> Unavailable:
         # Another process may have finished the run meanwhile.
         if backbones.isdisjoint(unavailable) and store.find(run) is None:
             try:
-                store.save(execute(run, [store.load(teacher) for teacher in run.teachers], advance))
+                teachers = [store.load(teacher) for teacher in run.teachers]
+                finish(run, execute(run, teachers, advance, store.state_file(run)), store)
             except BackboneUnavailableError as error:
                 unavailable[run.recipe.backbone] = error
         advance(1)

@@ -1,17 +1,20 @@
 """The lab: ask it for an experiment, and it loads the runs that it has and trains the rest."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from emph_utils import paths
 from emph_utils.errors import EmphError
 from emph_utils.recipes import ERNIE, FPAI, Recipe
+from emph_utils.study._attempts import as_recorded, attempts
+from emph_utils.study._cluster import Unavailable
 from emph_utils.study._work import train_missing
-from emph_utils.study.profiles import choose_profile
-from emph_utils.study.records import Store
+from emph_utils.study.profiles import choose_profile, long_run_precision, requested_precision
+from emph_utils.study.records import Record, Store
 from emph_utils.study.results import Grid, Results
 from emph_utils.study.runs import Run, fold_runs
 
@@ -19,6 +22,7 @@ __all__ = ["Lab"]
 
 _BASELINES = {"fpai": FPAI, "ernie": ERNIE}
 _NOISE_SEEDS = 3
+_TRIAL_FOLDS = 3
 
 
 @dataclass(frozen=True)
@@ -110,14 +114,13 @@ class Lab:
         """A model of each recipe and seed, which predicts dev and test. To stop early, it holds out 1/8 of train."""
         _check_experiment(recipes, None, seeds)
         train, splits = self.corpus.train, {"dev": self.corpus.dev, "test": self.corpus.test}
-        precision = self.profile.precision()
 
         def one(recipe: Recipe, seed: int) -> Run:
             if recipe.pseudo_labels != "none":
                 raise EmphError("Pseudo labels come from fold models: use fold_ensembles or cross_validate.")
             if recipe.patience:
-                return fold_runs(recipe, train, 8, seed, splits, precision)[0]
-            return Run(recipe, train, seed=seed, splits=splits, precision=precision)
+                return fold_runs(recipe, train, 8, seed, splits)[0]
+            return Run(recipe, train, seed=seed, splits=splits)
 
         grids = {name: [[one(recipe, n).predicting] for n in range(seeds)] for name, recipe in recipes.items()}
         return self._results(grids, fresh, optional)
@@ -136,6 +139,44 @@ class Lab:
             for seed, runs in enumerate(plain)
         ]
         return self._results({"plain": plain, "distilled": taught})
+
+    def as_published(self, recipes: Mapping[str, Recipe], *, folds: int, first_fold: bool = False) -> Results:
+        """Cross-validation over train and dev together, under one seed. Every model predicts test.
+
+        The lab's `folds` and `seeds` do not apply. A fold that collapses to a constant is retried
+        once, and the row "NAME, first attempts" keeps the collapse. Under `cpu`, only
+        `emph reproduce --train-all` trains these runs. Never score them on dev.
+        """
+        _check_experiment(recipes, folds, None)
+        pooled, splits = self.corpus.train + self.corpus.dev, {"test": self.corpus.test}
+        rows = {}
+        for name, recipe in recipes.items():
+            runs = fold_runs(recipe, pooled, folds, 0, splits)
+            rows[name] = [run.predicting for run in (runs[:1] if first_fold else runs)]
+
+        store, asked = self.store(), set[str]()
+        while True:  # a run that has just collapsed adds its retry
+            grids = self._with_retries(rows, store)
+            runs = _all_runs(grids)
+            if asked.issuperset(run.key for run in runs):
+                return Results(grids, _records(runs, store), None)
+            asked.update(run.key for run in runs)
+            _ask(grids, [] if self.profile.name == "cpu" else runs, store)
+
+    def trial(self, recipes: Mapping[str, Recipe]) -> Results:
+        """One float32 run of each recipe on a third of train held out, to settle a setting.
+
+        It is the same run under any `folds` and `seeds`, and under `cpu` it is optional.
+        """
+        _check_experiment(recipes, None, None)
+        splits = {"dev": self.corpus.dev, "test": self.corpus.test}
+        grids = {
+            name: [fold_runs(recipe, self.corpus.train, _TRIAL_FOLDS, 0, splits)[:1]]
+            for name, recipe in recipes.items()
+        }
+        store = self.store()
+        _ask(grids, self._needed(grids, optional=True), store)
+        return Results(grids, _records(_all_runs(grids), store), None)
 
     def seed_study(self, system: str) -> Results:
         """A system's baseline under three seeds or more. It gives the seed variance in that system's intervals."""
@@ -158,29 +199,69 @@ class Lab:
             folds=self._folds or folds or protocol.folds,
             seeds=exact_seeds or self._seeds or seeds or protocol.seeds,
         )
-        corpus, precision = self.corpus, self.profile.precision()
+        corpus = self.corpus
         sentences = corpus.train + corpus.dev if pools_dev else corpus.train
         splits = {"test": corpus.test} if pools_dev else {"dev": corpus.dev, "test": corpus.test}
         return {
-            name: [fold_runs(recipe, sentences, protocol.folds, n, splits, precision) for n in range(protocol.seeds)]
+            name: [fold_runs(recipe, sentences, protocol.folds, n, splits) for n in range(protocol.seeds)]
             for name, recipe in recipes.items()
         }
+
+    def _with_retries(self, rows: Mapping[str, Sequence[Run]], store: Store) -> dict[str, Grid]:
+        def precision() -> str:
+            if self.profile.name == "quick":
+                return requested_precision() or "float32"
+            return long_run_precision()
+
+        grids: dict[str, Grid] = {}
+        for name, runs in rows.items():
+            tried = [attempts(run, store, precision) for run in runs]
+            grids[name] = [[each[-1] for each in tried]]
+            if any(len(each) > 1 for each in tried):
+                grids[f"{name}, first attempts"] = [[each[0] for each in tried]]
+        return grids
+
+    def _needed(self, grids: Mapping[str, Grid], optional: bool | Collection[str]) -> list[Run]:
+        """All the runs but, under `cpu`, the optional ones that do not ship with the project."""
+        if self.profile.name != "cpu" or not optional:
+            return _all_runs(grids)
+        spared, shipped = grids if optional is True else optional, Store(paths.RECORDED_RUNS)
+        needed = []
+        for name, grid in grids.items():
+            needed += [run for run in _all_runs({name: grid}) if name not in spared or shipped.find(run)]
+        return needed
 
     def _results(
         self, grids: Mapping[str, Grid], fresh: bool = False, optional: bool | Collection[str] = False
     ) -> Results:
-        runs = [run for grid in grids.values() for seed in grid for run in seed]
-        store, plan, records = self.store(fresh), _planned.get(), {}
-        shipped = Store(paths.RECORDED_RUNS)
-        spared = (grids if optional is True else optional or ()) if self.profile.name == "cpu" else ()
-        needed = [r for name, grid in grids.items() for rs in grid for r in rs if name not in spared or shipped.find(r)]
-        if plan:
-            plan.grids.extend(grids.items())
-            plan.runs.extend(needed)
-            plan.optional.extend(run for run in runs if run not in needed)
-        else:
-            unavailable = train_missing(needed, store)
-            records = {run.key: record for run in runs if (record := store.find(run))}
-            if unavailable and not records and not optional:
-                raise next(iter(unavailable.values()))
+        store = self.store(fresh)
+        if self.profile.mixed_precision:
+            settle = partial(as_recorded, store=store, precision=self.profile.precision)
+            grids = {name: [list(map(settle, runs)) for runs in grid] for name, grid in grids.items()}
+        runs = _all_runs(grids)
+        unavailable = _ask(grids, self._needed(grids, optional), store)
+        records = _records(runs, store)
+        if unavailable and not records and not optional:
+            raise next(iter(unavailable.values()))
         return Results(grids, records, lambda: self.seed_study(runs[0].recipe.system).noise)
+
+
+def _all_runs(grids: Mapping[str, Grid]) -> list[Run]:
+    return [run for grid in grids.values() for runs in grid for run in runs]
+
+
+def _ask(grids: Mapping[str, Grid], needed: Sequence[Run], store: Store) -> Unavailable:
+    """Train the needed runs or, while planning, list them and the rest."""
+    plan = _planned.get()
+    if plan is None:
+        return train_missing(needed, store)
+    plan.grids.extend(grids.items())
+    plan.runs.extend(needed)
+    plan.optional.extend(run for run in _all_runs(grids) if run not in needed)
+    return {}
+
+
+def _records(runs: Sequence[Run], store: Store) -> dict[str, Record]:
+    """Those that the store has, by key; none while planning."""
+    found = {} if _planned.get() else {run.key: store.find(run) for run in runs}
+    return {key: record for key, record in found.items() if record}

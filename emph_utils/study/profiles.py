@@ -12,6 +12,8 @@ from emph_utils.recipes import Recipe
 
 __all__ = ["Profile"]
 
+PRECISIONS = ("float32", "bfloat16")
+
 
 @dataclass(frozen=True)
 class Protocol:
@@ -37,15 +39,25 @@ class Profile:
         return load_sample() if self.name == "quick" else load_corpus()
 
     def precision(self) -> str:
-        if not self.mixed_precision:
-            return "float32"
-        if precision := os.environ.get("EMPH_PRECISION"):  # runs may have been trained on another machine's device
-            if precision not in ("float32", "bfloat16"):
-                raise EmphError(f"EMPH_PRECISION must be float32 or bfloat16, not {precision!r}.")
-            return precision
-        from emph_utils.model._device import fastest_precision, pick_device
+        """What this profile's own runs are trained in, on this machine."""
+        return long_run_precision() if self.mixed_precision else "float32"
 
-        return fastest_precision(pick_device())
+
+def requested_precision() -> str | None:
+    """EMPH_PRECISION, if it is set."""
+    precision = os.environ.get("EMPH_PRECISION") or None
+    if precision not in (None, *PRECISIONS):
+        raise EmphError(f"EMPH_PRECISION must be float32 or bfloat16, not {precision!r}.")
+    return precision
+
+
+def long_run_precision() -> str:
+    """EMPH_PRECISION, or else the fastest on this machine's device."""
+    if precision := requested_precision():
+        return precision
+    from emph_utils.model._device import fastest_precision, pick_device
+
+    return fastest_precision(pick_device())
 
 
 # A short run needs a higher rate than the papers', a warm-up to bear it, and an output layer that learns faster still.

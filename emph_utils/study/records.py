@@ -127,6 +127,16 @@ class Store:
     def save(self, record: Record) -> None:
         write_record(record, self.folder / f"{record.key}.npz")
 
+    def state_file(self, run: Run) -> Path:
+        """Where a long run keeps its latest epoch, until its record is written."""
+        return self.folder / f"{run.key}.state"
+
+    def remove_state(self, run: Run) -> None:
+        """Remove that file, and any copy of it that a kill cut short."""
+        path = self.state_file(run)
+        for each in (path, *self.folder.glob(f".{path.name}.*.tmp")):
+            each.unlink(missing_ok=True)
+
     def _read(self, folder: Path, run: Run) -> Record | None:
         path = folder / f"{run.key}.npz"
         if not path.is_file():

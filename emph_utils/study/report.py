@@ -17,7 +17,7 @@ from emph_utils.study.statistics import Estimate
 
 __all__ = ["Report"]
 
-CLAIM_COLUMNS = ["id", "claim", "paper", "ours", "low", "high", "verdict", "notebook", "profile"]
+CLAIM_COLUMNS = ["id", "claim", "paper", "ours", "low", "high", "verdict", "notebook", "profile", "protocol"]
 
 
 class Report:
@@ -25,6 +25,7 @@ class Report:
 
     def __init__(self, lab: Lab, notebook: str) -> None:
         self._out, self._profile, self._notebook = lab.out, lab.profile, notebook
+        self._protocol = "published" if lab.profile.name == "paper" else "reduced"
         self._claims: dict[str, dict[str, Any]] = {}
 
     def say(self, text: str) -> None:
@@ -68,11 +69,27 @@ class Report:
         titles = figure.get_suptitle() or "; ".join(filter(None, (ax.get_title() for ax in figure.axes)))
         display(Image(png.getvalue(), alt=titles or name))
 
-    def claim(self, id: str, claim: str, paper: float | None, ours: Estimate | float, verdict: str) -> None:
-        """Record one of the papers' claims. `paper` is their figure for the statistic that `ours` estimates."""
+    def claim(
+        self,
+        id: str,
+        claim: str,
+        paper: float | None,
+        ours: Estimate | float,
+        verdict: str,
+        *,
+        published: bool = False,
+    ) -> None:
+        """Record a claim. `paper` is the paper's figure for the statistic that `ours` estimates.
+
+        `published` says that the experiment follows the paper's protocol under any profile.
+        """
         verdict = "not a result" if self._profile.name == "quick" else verdict
         row: dict[str, Any] = {"id": id, "claim": claim, "paper": paper, "ours": ours, "verdict": verdict}
-        text = f"**{id}. {claim}: {verdict}** ({self._profile.caption})."
+        row["protocol"] = "published" if published else self._protocol
+        caption = self._profile.caption
+        if published and self._profile.name == "cpu":
+            caption = "published protocol"
+        text = f"**{id}. {claim}: {verdict}** ({caption})."
         if isinstance(ours, Estimate) and ours.missing:
             row["ours"] = None
             text += f" The paper's figure is {paper:g}." if paper is not None else ""
@@ -87,16 +104,29 @@ class Report:
         else:
             text += f" We measure {ours:.4g}."
         self._claims[id] = row | {"notebook": self._notebook}
-        self.save_table(pd.DataFrame(self._claims.values(), columns=CLAIM_COLUMNS[:-1]), f"{self._notebook}_claims")
+        self.save_table(pd.DataFrame(self._claims.values(), columns=CLAIM_COLUMNS), f"{self._notebook}_claims")
         self.say(text)
 
     def all_claims(self) -> pd.DataFrame:
-        """Each claim under this profile: from `out` if its notebook has got that far there, and else as committed."""
+        """Each claim under this profile, from the published protocol if that has been run.
+
+        A notebook's row comes from `out` if it has got that far there, and else as committed.
+        """
         tables = []
         for folder in (paths.TABLES, self._out / "tables"):
             for path in folder.glob("[0-9][0-9]_claims.csv"):
                 table = pd.read_csv(path, dtype={"notebook": str})
                 if table["profile"].eq(self._profile.name).all():
-                    tables.append(table)
-        claims = pd.concat(tables).drop_duplicates("id", keep="last")
-        return claims.sort_values("id", key=lambda ids: ids.map(lambda i: (i[0] != "F", int(i[1:]))), ignore_index=True)
+                    tables.append(table.assign(protocol=table.get("protocol", self._protocol)))
+        claims = pd.concat(tables).drop_duplicates(["id", "notebook"], keep="last")
+        measured = claims["ours"].notna()
+        published = claims["protocol"].eq("published")
+        # Measured beats not run, and then published beats reduced. Ties go to the later notebook.
+        claims["rank"] = 2 * measured + (published == measured)
+        claims = claims.sort_values(["rank", "notebook"]).drop_duplicates("id", keep="last")
+        claims = claims[CLAIM_COLUMNS]
+        return claims.sort_values("id", key=lambda ids: ids.map(_claim_order), ignore_index=True)
+
+
+def _claim_order(id: str) -> tuple[bool, int]:
+    return id[0] != "F", int(id[1:])

@@ -12,7 +12,7 @@ from emph_utils.metrics import Scores, match_table, task_score
 from emph_utils.sentence import Sentence
 from emph_utils.study.records import Epoch, Record
 from emph_utils.study.runs import Run, Sentences
-from emph_utils.study.statistics import NOT_RUN, Estimate, RunNoise, estimate, run_noise
+from emph_utils.study.statistics import NOT_RUN, Estimate, RunNoise, estimate, estimate_over_folds, run_noise
 
 __all__ = ["Results", "average", "matches", "repeat_groups", "score_table"]
 
@@ -49,7 +49,7 @@ class Results:
     """What `Lab` returns: named recipes, each trained on the same folds with the same seeds."""
 
     def __init__(
-        self, runs: Mapping[str, Grid], records: Mapping[str, Record], baseline_noise: Callable[[], RunNoise]
+        self, runs: Mapping[str, Grid], records: Mapping[str, Record], baseline_noise: Callable[[], RunNoise] | None
     ) -> None:
         self.runs, self._records, self._baseline_noise = runs, records, baseline_noise
         self._matches: dict[tuple[str, Epoch], list[NDArray[np.float64]]] = {}
@@ -112,6 +112,8 @@ class Results:
     @cached_property
     def noise(self) -> RunNoise:
         """Seed-to-seed variance: the first recipe's if it has three seeds, and otherwise its system's baseline's."""
+        if self._baseline_noise is None:
+            raise EmphError("These results have no seed study: their intervals use the folds' spread.")
         if len(self._grid) < 3 or not self.names:
             return self._baseline_noise()
         return run_noise(self.seed_matches(self.names[0]), repeat_groups(self.sentences), self.folds)
@@ -123,6 +125,8 @@ class Results:
         table = sum(weight * self.matches(name, epoch) for name, weight in weights.items())
         noise_weight = sum(weight**2 for weight in weights.values()) / (len(self._grid) * len(self._grid[0]))
         groups = repeat_groups(self.sentences)
+        if self._baseline_noise is None:
+            return estimate_over_folds(table, groups, self.folds, comparisons=comparisons)
         return estimate(table, groups, noise=self.noise, noise_weight=noise_weight, comparisons=comparisons)
 
     def difference(self, name: str, against: str, epoch: Epoch = "last", comparisons: int = 1) -> Estimate:

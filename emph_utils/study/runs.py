@@ -15,6 +15,7 @@ from emph_utils.sentence import Sentence
 __all__ = ["fold_runs"]
 
 Sentences = tuple[Sentence, ...]
+SEED_STRIDE = 1000  # a fold's seed is this times the experiment's, plus the fold
 
 # Raise a version when that component computes something else or draws other random numbers. The runs that use it
 # get new keys and the rest stay valid. tests/model/test_pinned_runs.py fails until it is raised.
@@ -138,7 +139,7 @@ def fold_runs(
             replace(recipe, pseudo_labels="none"),
             train=tuple(s for s, n in zip(sentences, assigned, strict=True) if n != fold),
             held_out=tuple(s for s, n in zip(sentences, assigned, strict=True) if n == fold),
-            seed=1000 * seed + fold,  # folds of one seed must not share their luck
+            seed=SEED_STRIDE * seed + fold,  # folds of one seed must not share their luck
             splits=splits,
             precision=precision,
         )

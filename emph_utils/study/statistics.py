@@ -12,7 +12,16 @@ from scipy import stats
 
 from emph_utils.metrics import task_score
 
-__all__ = ["NOT_RUN", "Estimate", "estimate", "joint_verdict", "predicted_range", "verdict", "weakest"]
+__all__ = [
+    "NOT_RUN",
+    "Estimate",
+    "estimate",
+    "estimate_over_folds",
+    "joint_verdict",
+    "predicted_range",
+    "verdict",
+    "weakest",
+]
 
 Key = TypeVar("Key")
 _RESAMPLES = 1000
@@ -92,6 +101,24 @@ def estimate(
     value, error = float(means @ weight), math.sqrt(variance)
     margin = float(stats.t.ppf(1 - 0.025 / comparisons, freedom)) * error
     return Estimate(value, value - margin, value + margin, error)
+
+
+def estimate_over_folds(table: ArrayLike, groups: ArrayLike, folds: ArrayLike, *, comparisons: int = 1) -> Estimate:
+    """`estimate` with its own interval or that from the spread of the folds, whichever is wider.
+
+    Each fold has a seed of its own, so their spread holds the seed's luck too. One fold has none.
+    """
+    values, folds = np.asarray(table, dtype=np.float64), np.asarray(folds)
+    values = values.reshape(len(values), -1)
+    by_sentence = estimate(values, groups, comparisons=comparisons)
+    scores = [task_score(values[folds == fold]) for fold in np.unique(folds)]
+    if len(scores) < 2:
+        return by_sentence
+    value, error = by_sentence.value, float(stats.sem(scores))
+    margin = float(stats.t.ppf(1 - 0.025 / comparisons, len(scores) - 1)) * error
+    if margin > by_sentence.high - value:
+        return Estimate(value, value - margin, value + margin, error)
+    return by_sentence
 
 
 def run_noise(tables: Sequence[NDArray[np.float64]], groups: ArrayLike, folds: ArrayLike) -> RunNoise:

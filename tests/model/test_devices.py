@@ -13,6 +13,7 @@ from emph_utils.model._device import fastest_precision, pick_device
 from emph_utils.model.checkpoint import load_model, save_model
 from emph_utils.model.network import Network
 from emph_utils.recipes import Recipe
+from emph_utils.study.profiles import PROFILES
 
 RECIPES = {
     "fpai": Recipe(query="the shop", layers=(3, 4), fusion="cnn", softmax_labels=True, position_bias=True),
@@ -37,6 +38,16 @@ def test_a_gpu_is_picked_unless_the_environment_says_otherwise(monkeypatch, cuda
     assert pick_device().type == expected
     monkeypatch.setenv("EMPH_DEVICE", "cpu")
     assert pick_device().type == "cpu"
+
+
+@pytest.mark.parametrize(("avx512", "amx", "expected"), [(1, 0, "bfloat16"), (0, 1, "bfloat16"), (0, 0, "float32")])
+def test_only_long_runs_take_a_cpus_bfloat16(monkeypatch, avx512, amx, expected):
+    monkeypatch.setenv("EMPH_DEVICE", "cpu")
+    monkeypatch.delenv("EMPH_PRECISION", raising=False)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: avx512)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: amx)
+    chosen = {name: profile.precision() for name, profile in PROFILES.items()}
+    assert chosen == {"quick": "float32", "cpu": "float32", "paper": expected}
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:99"])

@@ -39,12 +39,16 @@ CHANGES = {
     "all teachers": {"pseudo_labels": "all_folds"},
     "control": {"pseudo_labels": "control"},
     "distillation": {},
+    "bfloat16": {"tuned_layers": None},
+    "float32": {"tuned_layers": None},
 }
 
 
 def make_run(name, backbone="tiny"):
     pool = tuple(Sentence(sentence.words) for sentence in planted(6, seed=1))
-    runs = fold_runs(replace(BASE, backbone=backbone, **CHANGES[name]), planted(24), 2, 0, {"test": pool})
+    recipe = replace(BASE, backbone=backbone, **CHANGES[name])
+    precision = "bfloat16" if name == "bfloat16" else "float32"
+    runs = fold_runs(recipe, planted(24), 2, 0, {"test": pool}, precision)
     return replace(runs[1], teachers=tuple(runs), distils=True) if name == "distillation" else runs[1]
 
 
@@ -59,7 +63,13 @@ def test_a_run_keeps_its_key_and_its_predictions(name, tiny_backbone, monkeypatc
     monkeypatch.setenv("EMPH_DEVICE", "cpu")
     pin = json.loads(PINS.read_text())[name]
     assert make_run(name).key == pin["key"], "recorded runs would no longer be found"
-    assert outputs(name, tiny_backbone()) == pytest.approx(pin["predictions"], abs=2e-4), __doc__
+    rounding = 2e-3 if name == "bfloat16" else 2e-4  # 8 bits, rounded differently by each processor
+    found = outputs(name, tiny_backbone())
+    assert found == pytest.approx(pin["predictions"], abs=rounding), __doc__
+
+
+def test_the_two_precisions_round_differently(tiny_backbone):
+    assert outputs("bfloat16", tiny_backbone()) != outputs("float32", tiny_backbone())
 
 
 def test_every_component_is_pinned():

@@ -9,9 +9,11 @@ from dataclasses import replace
 import numpy as np
 import psutil
 import pytest
+import torch
 from distributed import LocalCluster
 
 from emph_utils.errors import EmphError
+from emph_utils.model._device import fastest_precision
 from emph_utils.study._cluster import connect, workers_precision
 from emph_utils.study._work import missing, train_missing
 from emph_utils.study.lab import planning
@@ -41,7 +43,7 @@ def test_results_equal_the_serial_ones(client, lab, recipe, tmp_path, monkeypatc
     for run in runs:
         one, other = (store.load(run).outputs["held_out.last"].astype(int) for store in (spread, serial))
         assert np.abs(one - other).max() <= 1  # of 65,535: the number of threads may differ
-    assert workers_precision(client) == "float32"
+    assert workers_precision(client) == fastest_precision(torch.device("cpu"))
 
 
 def test_a_student_waits_for_a_teacher_that_also_predicts_dev(client, lab, recipe, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from emph_utils import paths
 from emph_utils.study.profiles import PROFILES
 from emph_utils.study.report import Report
+from emph_utils.study.statistics import NOT_RUN
 
 
 def report(out, notebook, profile="cpu"):
@@ -36,3 +37,25 @@ def test_the_verdicts_of_two_profiles_are_never_mixed(tmp_path):
     report(tmp_path, "10", "paper").claim("F9", "A claim", None, 0.1, "contradicted")
     assert verdicts(tmp_path, "paper") == [("F9", "contradicted")]
     assert verdicts(tmp_path, "cpu") == [("F9", "holds"), ("F10", "holds"), ("E1", "holds")]
+
+
+@pytest.mark.parametrize("order", [("10", "13"), ("13", "10")])
+def test_a_published_protocol_that_has_been_run_wins_in_any_order(tmp_path, order):
+    for notebook in order:
+        each = report(tmp_path, notebook)
+        if notebook == "13":
+            each.claim("F9", "A claim", None, 0.1, "contradicted", published=True)
+            each.claim("F10", "A claim", None, NOT_RUN, "not run", published=True)
+        else:
+            each.claim("F9", "A claim", None, 0.5, "holds")
+    assert verdicts(tmp_path) == [("F9", "contradicted"), ("F10", "holds"), ("E1", "holds")]
+    assert report(tmp_path, "11").all_claims()["protocol"].tolist()[:2] == ["published", "reduced"]
+
+
+def test_a_table_from_the_first_release_has_no_protocol_and_still_counts(tmp_path):
+    (tmp_path / "tables").mkdir()
+    (tmp_path / "tables" / "10_claims.csv").write_text(
+        "id,claim,paper,ours,low,high,verdict,notebook,profile\nF9,A claim,,0.1,,,contradicted,10,cpu\n"
+    )
+    first = report(tmp_path, "11").all_claims().iloc[0]
+    assert first[["verdict", "protocol"]].tolist() == ["contradicted", "reduced"]

@@ -8,6 +8,7 @@ from emph_utils.study.statistics import (
     NOT_RUN,
     Estimate,
     estimate,
+    estimate_over_folds,
     joint_verdict,
     predicted_range,
     run_noise,
@@ -79,3 +80,13 @@ def test_verdicts():
     assert list(map(joint_verdict, families)) == ["holds", "not resolved", "contradicted", "not run"]
     assert [weakest(dict(enumerate(family))) for family in families] == [0, 1, 2, 1]
     assert (f"{NOT_RUN:+.3f}", f"{across:+.1f}") == ("not run", "+0.0 (-0.1 to +0.1)")
+
+
+def test_the_folds_set_the_interval_only_when_theirs_is_the_wider():
+    folds = np.repeat([0, 1, 2, 3], 50)
+    gains = np.array([0.02, -0.01, 0.03, 0.0])[folds]
+    wide = estimate_over_folds(gains, range(200), folds)
+    assert (wide.low, wide.high) == pytest.approx((-0.01905, 0.03905), abs=1e-5)  # 3.182 × 0.00913
+    alike = np.tile([0.5, -0.5], 100)
+    assert estimate_over_folds(alike, range(200), folds) == estimate(alike, range(200))
+    assert estimate_over_folds(gains, range(200), [0] * 200) == estimate(gains, range(200))
