@@ -5,7 +5,7 @@ READY := .venv/ready
 JOBS ?= 2
 # One thread a worker, so that workers don't compete for cores. loadscope keeps a notebook's cells on one kernel.
 PYTEST := OMP_NUM_THREADS=1 $(PY) -m pytest -q -n $(JOBS) --dist loadscope
-NBVAL := $(PYTEST) --nbval-current-env notebooks
+NBVAL := $(PYTEST) --nbval-current-env
 # The notebooks' tests write to a folder of their own, which is removed however they end.
 SCRATCH := export EMPH_OUT="$$(mktemp -d)" && trap 'rm -rf "$$EMPH_OUT"' EXIT
 
@@ -19,7 +19,7 @@ test: $(READY)
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
 	$(PYTEST)
-	$(SCRATCH) && EMPH_PROFILE=quick $(NBVAL) --nbval-lax
+	$(SCRATCH) && EMPH_PROFILE=quick $(NBVAL) --nbval-lax notebooks
 
 # It serves the whole repository, so that the notebooks' links to the docs work.
 lab: $(READY)
@@ -29,8 +29,9 @@ record publish: $(READY)
 	@$(PY) -m emph_utils.study._publish $@ $(ARGS)
 
 check-results: $(READY)
-	$(SCRATCH) && EMPH_PROFILE=cpu EMPH_NO_TRAINING=1 $(NBVAL) --nbval \
+	$(SCRATCH) && EMPH_PROFILE=cpu EMPH_NO_TRAINING=1 $(NBVAL) --nbval notebooks \
 		&& $(PY) -m emph_utils.study._publish compare --out "$$EMPH_OUT"
+	$(SCRATCH) && EMPH_PROFILE=cpu EMPH_NO_TRAINING=1 $(NBVAL) --nbval-lax tests/fixtures/released
 
 models: $(READY)
 	@$(PY) -m emph_utils.study._shipped_models $(ARGS)

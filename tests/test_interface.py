@@ -52,6 +52,14 @@ def test_it_is_the_pinned_one():
     assert interface() == PINNED.read_text().splitlines()
 
 
+def test_every_released_name_and_argument_is_still_there():
+    """A released call may only gain arguments at its end."""
+    now = {line.partition("(")[0]: line for line in interface()}
+    for release in PINNED.parent.glob("released/*/interface.txt"):
+        for line in release.read_text().splitlines():
+            assert now[line.partition("(")[0]].startswith(line.removesuffix(")"))
+
+
 def test_the_notebooks_and_the_docs_import_nothing_else():
     cells = [cell for path in paths.NOTEBOOKS.glob("*.ipynb") for cell in json.loads(path.read_text("utf-8"))["cells"]]
     sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
