@@ -18,6 +18,7 @@ test: $(READY)
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
+	.venv/bin/lint-imports --no-cache
 	$(PYTEST)
 	$(SCRATCH) && EMPH_PROFILE=quick $(NBVAL) --nbval-lax notebooks
 
@@ -26,18 +27,18 @@ lab: $(READY)
 	PATH="$(CURDIR)/.venv/bin:$$PATH" $(PY) -m jupyterlab --LabApp.default_url=/lab/tree/notebooks $(ARGS)
 
 record publish: $(READY)
-	@$(PY) -m emph_utils.study._publish $@ $(ARGS)
+	@$(PY) -m tools.publish $@ $(ARGS)
 
 check-results: $(READY)
 	$(SCRATCH) && EMPH_PROFILE=cpu EMPH_NO_TRAINING=1 $(NBVAL) --nbval notebooks \
-		&& $(PY) -m emph_utils.study._publish compare --out "$$EMPH_OUT"
+		&& $(PY) -m tools.publish compare --out "$$EMPH_OUT"
 	$(SCRATCH) && EMPH_PROFILE=cpu EMPH_NO_TRAINING=1 $(NBVAL) --nbval-lax tests/fixtures/released
 
 models: $(READY)
-	@$(PY) -m emph_utils.study._shipped_models $(ARGS)
+	@$(PY) -m tools.shipped_models $(ARGS)
 
 bench: $(READY)
-	@$(PY) tests/benchmark.py $(ARGS)
+	@$(PY) -m tools.benchmark $(ARGS)
 
 # Set-up writes to stderr, so that a target's own output can be piped.
 $(READY): requirements.lock pyproject.toml

@@ -1,4 +1,4 @@
-"""Word-emphasis selection (SemEval-2020 Task 10): `Emphasizer`, and the mechanisms behind the notebooks."""
+"""Word-emphasis selection (SemEval-2020 Task 10): what the notebooks and `emph` are built on."""
 
 from typing import TYPE_CHECKING
 

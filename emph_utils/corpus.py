@@ -28,13 +28,15 @@ _TIMEOUT_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class Corpus:
+    """The task's three files."""
+
     train: tuple[Sentence, ...]
     dev: tuple[Sentence, ...]
     test: tuple[Sentence, ...]  # unlabelled: the task's test labels were never published
 
 
 def load_corpus() -> Corpus:
-    """The real corpus: from EMPH_DATA_DIR if that is set, and else from the user's cache, downloaded on first use."""
+    """The real corpus: from EMPH_DATA_DIR, or else the user's cache, downloaded on first use."""
     folder = _folder()
     if not os.environ.get("EMPH_DATA_DIR"):
         for source in _SHA256:
@@ -71,7 +73,9 @@ def _folder() -> Path:
 def _fault() -> str:
     """Why the corpus is not at hand, or "" if it is."""
     fault = next(filter(None, (_file_fault(_folder(), source) for source in _SHA256)), "")
-    return f"EMPH_DATA_DIR is set, but {fault}" if fault and os.environ.get("EMPH_DATA_DIR") else fault
+    return (
+        f"EMPH_DATA_DIR is set, but {fault}" if fault and os.environ.get("EMPH_DATA_DIR") else fault
+    )
 
 
 def _file_fault(folder: Path, source: str) -> str:
@@ -81,7 +85,8 @@ def _file_fault(folder: Path, source: str) -> str:
     except OSError as error:
         return f"{path} cannot be read ({error.strerror})"
     if digest != _SHA256[source]:
-        return f"{path} has the wrong sha256: it was cut short, edited or saved with other line endings"
+        causes = "cut short, edited or saved with other line endings"
+        return f"{path} has the wrong sha256: it was {causes}"
     return ""
 
 
@@ -108,7 +113,9 @@ def _download(folder: Path, source: str) -> None:
         except ValueError:
             failures.append(f"{url} sent a file with the wrong sha256")
         except OSError as error:
-            raise _unavailable(f"the cache {folder} cannot be written ({error.strerror or error})") from None
+            raise _unavailable(
+                f"the cache {folder} cannot be written ({error.strerror or error})"
+            ) from None
     raise _unavailable("; ".join(failures))
 
 
@@ -116,9 +123,11 @@ def _unavailable(why: str) -> CorpusUnavailableError:
     urls = "".join(f"\n  {_SOURCE}/{source}" for source in _SHA256)
     return CorpusUnavailableError(
         f"The corpus is not available: {why}.\n"
-        f"To get it by hand, save these files unchanged in one folder and set EMPH_DATA_DIR to that folder:{urls}"
+        "To get it by hand, save these files unchanged in one folder "
+        f"and set EMPH_DATA_DIR to that folder:{urls}"
     )
 
 
 if __name__ == "__main__":
-    sys.exit(str(_unavailable(reason)) if (reason := _fault()) else 0)
+    reason = _fault()
+    sys.exit(str(_unavailable(reason)) if reason else 0)

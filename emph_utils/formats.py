@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from emph_utils._files import line_error, write_atomically
-from emph_utils._rows import NUMBER, TAGS, TASK_ID, WORD_HEADINGS, Row, read_rows
+from emph_utils._io.files import line_error, write_atomically
+from emph_utils._io.rows import NUMBER, TAGS, TASK_ID, WORD_HEADINGS, Row, read_rows
 from emph_utils.errors import EmphError
 from emph_utils.metrics import Scores
 from emph_utils.sentence import Sentence
@@ -50,7 +50,10 @@ def read_sentences(path: Path | str) -> list[Sentence]:
 def read_words(path: Path | str, lines: Iterable[str]) -> list[Sentence]:
     """The words and ids in a file's lines, whatever labels or scores stand beside them."""
     table = _Table(path, lines)
-    return [Sentence(tuple(row[table.word] for row in rows), ids=_cells(rows, table.id)) for rows in table.sentences()]
+    return [
+        Sentence(tuple(row[table.word] for row in rows), ids=_cells(rows, table.id))
+        for rows in table.sentences()
+    ]
 
 
 def read_predictions(path: Path | str, gold: Sequence[Sentence]) -> list[list[float]]:
@@ -85,7 +88,10 @@ def submission_block(sentence: Sentence, scores: Scores, number: int) -> str:
 
 def write_submission(path: Path, sentences: Sequence[Sentence], scores: Iterable[Scores]) -> None:
     try:
-        blocks = [submission_block(*pair, number) for number, pair in enumerate(zip(sentences, scores, strict=True))]
+        blocks = [
+            submission_block(*pair, number)
+            for number, pair in enumerate(zip(sentences, scores, strict=True))
+        ]
     except EmphError as error:
         raise EmphError(f"cannot write {path}: {error}") from error
     write_atomically(path, "\n".join(["", *blocks, ""]).encode())
@@ -105,27 +111,40 @@ class _Table:
         for row in self.rows:
             if not row[self.word] or ("|" in row[self.word] and TAGS.fullmatch(row[self.word])):
                 raise line_error(path, row.line, f"no word in column {self.word + 1}")
-        if word is None and self.find(NUMBER, after=0) == 1 and not TASK_ID.fullmatch(self.rows[0][0]):
+        if (
+            word is None
+            and self.find(NUMBER, after=0) == 1
+            and not TASK_ID.fullmatch(self.rows[0][0])
+        ):
             cause = "column 2 holds numbers, not words; add a header row that names the columns: word, probability"
             raise line_error(path, self.rows[0].line, cause)
 
     def is_named(self, column: int | None, pattern: str) -> bool:
-        return any(i == column and re.fullmatch(pattern, heading) for i, heading in enumerate(self.headings))
+        return any(
+            i == column and re.fullmatch(pattern, heading)
+            for i, heading in enumerate(self.headings)
+        )
 
     def named(self, *patterns: str) -> int | None:
         """The column whose heading fits the earliest pattern."""
         for pattern in patterns:
-            columns = [i for i, heading in enumerate(self.headings) if re.fullmatch(pattern, heading)]
+            columns = [
+                i for i, heading in enumerate(self.headings) if re.fullmatch(pattern, heading)
+            ]
             if len(columns) > 1:
                 names = " and ".join(repr(self.headings[i]) for i in columns)
-                raise line_error(self.path, self.rows[0].line, f"the columns {names} mean the same; remove one")
+                raise line_error(
+                    self.path, self.rows[0].line, f"the columns {names} mean the same; remove one"
+                )
             if columns:
                 return columns[0]
         return None
 
     def find(self, pattern: re.Pattern[str], after: int | None = None) -> int | None:
         """The first column after the words in which half the values fit. The others are refused when read."""
-        for column in range((self.word if after is None else after) + 1, max(len(row.cells) for row in self.rows)):
+        for column in range(
+            (self.word if after is None else after) + 1, max(len(row.cells) for row in self.rows)
+        ):
             fits = [bool(pattern.fullmatch(row[column])) for row in self.rows if row[column]]
             if fits and 2 * sum(fits) >= len(fits):
                 return column
@@ -133,7 +152,9 @@ class _Table:
 
     def letters(self, row: Row, column: int) -> str:
         if not TAGS.fullmatch(row[column]):
-            raise line_error(self.path, row.line, f"expected tags such as B|I|O, not {row[column][:60]!r}")
+            raise line_error(
+                self.path, row.line, f"expected tags such as B|I|O, not {row[column][:60]!r}"
+            )
         return row[column].replace("|", "")
 
     def number(self, row: Row, column: int, kind: str) -> float:
@@ -143,11 +164,17 @@ class _Table:
         if not cell:
             raise line_error(self.path, row.line, f"no {kind} in column {column + 1}")
         if not math.isfinite(value):
-            raise line_error(self.path, row.line, f"the {kind} {cell[:60]!r} is not a finite number")
+            raise line_error(
+                self.path, row.line, f"the {kind} {cell[:60]!r} is not a finite number"
+            )
         if kind == "probability" and not 0 <= value <= 1:
             raise line_error(self.path, row.line, f"the probability {cell} is not between 0 and 1")
-        if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) and any("." in other[column] for other in self.rows):
-            raise line_error(self.path, row.line, f"the comma in {cell} may mark thousands or decimals")
+        if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) and any(
+            "." in other[column] for other in self.rows
+        ):
+            raise line_error(
+                self.path, row.line, f"the comma in {cell} may mark thousands or decimals"
+            )
         return value
 
     def sentences(self) -> list[list[Row]]:
@@ -159,9 +186,13 @@ class _Table:
         parts = [(m[1], int(m[2])) if (m := _TWO_PART_ID.fullmatch(i)) else ("", 1) for i in ids]
         first = min(1, *(position for _, position in parts))  # words are counted from 0 or from 1
         blocks: list[list[Row]] = []
-        for row, word_id, (before, now) in zip(self.rows, ids, pairwise([("?", -2), *parts]), strict=True):
+        for row, word_id, (before, now) in zip(
+            self.rows, ids, pairwise([("?", -2), *parts]), strict=True
+        ):
             same, follows = now[0] == before[0], now[1] == before[1] + 1
-            restarts = now[1] == first and "" not in (now[0], before[0]) and (row.after_blank or not same)
+            restarts = (
+                now[1] == first and "" not in (now[0], before[0]) and (row.after_blank or not same)
+            )
             if strict and not (TASK_ID.fullmatch(word_id) and (follows or restarts)):
                 cause = f"the id {word_id} is out of sequence: mistyped, or a word is missing, repeated or moved"
                 raise line_error(self.path, row.line, cause)
@@ -170,15 +201,22 @@ class _Table:
             blocks[-1].append(row)
         blocks = _rejoin(blocks, self.id)
         for rows in blocks:
-            if 1 < len(set(_cells(rows, self.id) or ())) < len(rows) or len(rows) == len(ids) > _MAX_LONE_SENTENCE:
-                cause = "several sentences seem to run together from here; put a blank line after each"
+            if (
+                1 < len(set(_cells(rows, self.id) or ())) < len(rows)
+                or len(rows) == len(ids) > _MAX_LONE_SENTENCE
+            ):
+                cause = (
+                    "several sentences seem to run together from here; put a blank line after each"
+                )
                 raise line_error(self.path, rows[0].line, cause)
         return blocks
 
 
 def _rejoin(blocks: list[list[Row]], column: int | None) -> list[list[Row]]:
     """Where most sentences number their words anew, a blank line that the numbers run across is a stray one."""
-    if column is None or not all(re.fullmatch(r"\d{1,9}(\.0)?", row[column]) for rows in blocks for row in rows):
+    if column is None or not all(
+        re.fullmatch(r"\d{1,9}(\.0)?", row[column]) for rows in blocks for row in rows
+    ):
         return blocks
     starts = [float(rows[0][column]) for rows in blocks]
     if 2 * starts.count(starts[0]) <= len(starts):
@@ -193,7 +231,11 @@ def _rejoin(blocks: list[list[Row]], column: int | None) -> list[list[Row]]:
 
 
 def _cells(rows: list[Row], column: int | None) -> tuple[str, ...] | None:
-    return None if column is None or not all(row[column] for row in rows) else tuple(row[column] for row in rows)
+    return (
+        None
+        if column is None or not all(row[column] for row in rows)
+        else tuple(row[column] for row in rows)
+    )
 
 
 def _check_words(table: _Table, gold: Sequence[Sentence]) -> None:
@@ -201,7 +243,9 @@ def _check_words(table: _Table, gold: Sequence[Sentence]) -> None:
         return f"{word_id if with_ids else ''} {unicodedata.normalize('NFC', word)!r}".lstrip()
 
     with_ids = table.id is not None and all(sentence.ids for sentence in gold)
-    wanted = [label(i, word) for s in gold for i, word in zip(s.ids or s.words, s.words, strict=True)]
+    wanted = [
+        label(i, word) for s in gold for i, word in zip(s.ids or s.words, s.words, strict=True)
+    ]
     found = [label(row[table.id or 0], row[table.word]) for row in table.rows]
     if found == wanted:
         return

@@ -12,6 +12,6 @@ def softmax_labels(x: ArrayLike) -> NDArray[np.float64]:
 
 
 def reverse_softmax(y: ArrayLike) -> NDArray[np.float64]:
-    """x = (logit y + 1) / 2. It is not clipped to [0, 1], because clipping makes ties: rank first."""
+    """x = (logit y + 1) / 2. It is not clipped to [0, 1], because that makes ties: rank first."""
     y = np.clip(np.asarray(y, dtype=np.float64), 1e-9, 1 - 1e-9)  # a saturated sigmoid stays finite
     return (np.log(y / (1 - y)) + 1) / 2

@@ -23,7 +23,7 @@ def gold_set(gold: Scores, m: int) -> set[int]:
 
 
 def match_m(gold: Scores, predicted: Scores, m: int) -> float:
-    """The share of the m top-scored words that are in the gold set; NaN for a sentence of m words or fewer."""
+    """The share of the m top-scored words that are in the gold set; NaN for m words or fewer."""
     if m < 1:
         raise ValueError(f"m must be at least 1, not {m}")
     if len(gold) != len(predicted):
@@ -36,7 +36,7 @@ def match_m(gold: Scores, predicted: Scores, m: int) -> float:
 def match_table(
     gold: Iterable[Scores], predicted: Iterable[Scores], ms: Sequence[int] = TASK_MS
 ) -> NDArray[np.float64]:
-    """Match_m of each sentence: (sentences, len(ms)), NaN where a sentence is too short to count."""
+    """Match_m of each sentence, (sentences, len(ms)); NaN where one is too short to count."""
     rows = []
     for probabilities, scores in zip(gold, predicted, strict=True):
         if np.isnan(scores).any():
@@ -59,7 +59,9 @@ def task_score(table: NDArray[np.float64]) -> float:
     return float(means.mean()) if means.size else float("nan")
 
 
-def score(gold: Iterable[Scores], predicted: Iterable[Scores], ms: Sequence[int] = TASK_MS) -> dict[str, float]:
+def score(
+    gold: Iterable[Scores], predicted: Iterable[Scores], ms: Sequence[int] = TASK_MS
+) -> dict[str, float]:
     """{"match_1": …, …, "mean": …} over a set of sentences."""
     table = match_table(gold, predicted, ms)
     means = {f"match_{m}": float(mean) for m, mean in zip(ms, column_means(table), strict=True)}

@@ -10,9 +10,11 @@ __all__ = ["ADAPTER", "BEST", "ERNIE", "ERNIE_AUGMENTATION", "ERNIE_STRATEGIES",
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """Vary one with `dataclasses.replace`. Defaults never change, because run keys leave them out."""
+    """Vary one with `dataclasses.replace`. Defaults never change, as run keys leave them out."""
 
-    system: Literal["fpai", "ernie"] = "fpai"  # whose folds and seeds apply; it has no effect on a run
+    system: Literal["fpai", "ernie"] = (
+        "fpai"  # whose folds and seeds apply; it has no effect on a run
+    )
     backbone: str = "FacebookAI/roberta-base"  # a name on the Hugging Face hub, or a folder
 
     # The input
@@ -22,7 +24,9 @@ class Recipe:
     # From hidden states to scores
     layers: tuple[int, ...] = (-1,)  # 1 is the lowest, -1 the highest
     merge: Literal["average", "concat", "max"] = "average"
-    fusion: Literal["average", "cnn", "none"] = "average"  # "none": score each subword, then the mean per word
+    fusion: Literal["average", "cnn", "none"] = (
+        "average"  # "none": score each subword, then the mean per word
+    )
     lexical_features: bool = False
     position_bias: bool = False
     dropout: float = 0.1
@@ -32,7 +36,7 @@ class Recipe:
     softmax_labels: bool = False
     pairwise_weight: float = 0.0
     listwise_weight: float = 0.0
-    # Whose pseudo labels are appended: the same fold's model, or the mean of all folds' models (which leaks).
+    # Whose pseudo labels are appended: the same fold's model, or all folds' mean (which leaks).
     # "control" appends as many repeated training sentences instead, for an equal number of steps.
     pseudo_labels: Literal["none", "own_fold", "all_folds", "control"] = "none"
 
@@ -42,12 +46,18 @@ class Recipe:
     reverse_sentence: float = 0.0
 
     # Optimisation
-    tuned_layers: int | None = None  # how many, ending at the highest one read; None: all, and the embeddings
-    adapter_rank: int = 0  # above 0, the tuned layers learn low-rank adapters in place of their weights
+    tuned_layers: int | None = (
+        None  # how many, ending at the highest one read; None: all, and the embeddings
+    )
+    adapter_rank: int = (
+        0  # above 0, the tuned layers learn low-rank adapters in place of their weights
+    )
     learning_rate: float = 1e-5
     output_learning_rate: float | None = None  # for the final linear layer; None: `learning_rate`
     layer_decay: float = 1.0  # each layer's learning rate, as a share of that of the layer above it
-    schedule: Literal["constant", "linear"] = "constant"  # "linear": warm up for a tenth, then decay to 0
+    schedule: Literal["constant", "linear"] = (
+        "constant"  # "linear": warm up for a tenth, then decay to 0
+    )
     adam_betas: tuple[float, float] = (0.9, 0.999)
     adam_epsilon: float = 1e-8
     batch_size: int = 32
@@ -59,13 +69,27 @@ class Recipe:
         for field in fields(self):
             if get_origin(field.type) is Literal:
                 choices = get_args(field.type)
-                self._require(field.name, getattr(self, field.name) in choices, f"one of {', '.join(choices)}")
+                self._require(
+                    field.name, getattr(self, field.name) in choices, f"one of {', '.join(choices)}"
+                )
             elif field.type is bool:
-                self._require(field.name, isinstance(getattr(self, field.name), bool), "True or False")
-        for name, least in {"batch_size": 1, "epochs": 1, "patience": 1, "tuned_layers": 0, "adapter_rank": 0}.items():
+                self._require(
+                    field.name, isinstance(getattr(self, field.name), bool), "True or False"
+                )
+        for name, least in {
+            "batch_size": 1,
+            "epochs": 1,
+            "patience": 1,
+            "tuned_layers": 0,
+            "adapter_rank": 0,
+        }.items():
             value = getattr(self, name)
             optional = value is None and name in ("patience", "tuned_layers")
-            self._require(name, optional or (isinstance(value, int) and value >= least), f"a whole number from {least}")
+            self._require(
+                name,
+                optional or (isinstance(value, int) and value >= least),
+                f"a whole number from {least}",
+            )
         for name in ("remove_word", "uppercase_word", "reverse_sentence"):
             self._require(name, 0 <= getattr(self, name) <= 1, "between 0 and 1")
         for name in ("learning_rate", "output_learning_rate"):
@@ -75,14 +99,20 @@ class Recipe:
         for name in ("pairwise_weight", "listwise_weight"):
             self._require(name, getattr(self, name) >= 0, "at least 0")
         distinct = len(set(self.layers)) == len(self.layers)
-        self._require("layers", bool(self.layers) and 0 not in self.layers and distinct, "distinct, and counted from 1")
+        self._require(
+            "layers",
+            bool(self.layers) and 0 not in self.layers and distinct,
+            "distinct, and counted from 1",
+        )
 
     def _normalise(self) -> None:
         """Give equal recipes one spelling, so that they share their runs."""
         values: dict[str, Any] = {
             "backbone": str(self.backbone),
             "query": (self.query or "").strip() or None,
-            "layers": (self.layers,) if isinstance(self.layers, int) else tuple(map(int, self.layers)),
+            "layers": (self.layers,)
+            if isinstance(self.layers, int)
+            else tuple(map(int, self.layers)),
             "adam_betas": tuple(self.adam_betas),
         }
         if len(values["layers"]) == 1 and self.merge in ("concat", "max"):
@@ -95,15 +125,22 @@ class Recipe:
 
     def _require(self, name: str, condition: bool, expectation: str) -> None:
         if not condition:
-            raise EmphError(f"A recipe's {name} must be {expectation}, not {getattr(self, name)!r}.")
+            raise EmphError(
+                f"A recipe's {name} must be {expectation}, not {getattr(self, name)!r}."
+            )
 
     @property
     def augments(self) -> bool:
+        """Whether any augmentation is on."""
         return bool(self.remove_word or self.uppercase_word or self.reverse_sentence)
 
     def settings(self) -> dict[str, Any]:
         """The fields that differ from their defaults; `Recipe(**settings)` is this recipe again."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+        return {
+            f.name: getattr(self, f.name)
+            for f in fields(self)
+            if getattr(self, f.name) != f.default
+        }
 
 
 FPAI = Recipe(
@@ -120,8 +157,16 @@ FPAI = Recipe(
 )
 """FPAI's section 4.1, before the pseudo labels of its final system."""
 
-ERNIE = Recipe(system="ernie", fusion="none", loss="mse", learning_rate=2e-5, batch_size=32, epochs=10, patience=3)
-"""ERNIE's section 3.1 on RoBERTa-base. The paper gives no learning rate, batch size or patience: these are ours."""
+ERNIE = Recipe(
+    system="ernie",
+    fusion="none",
+    loss="mse",
+    learning_rate=2e-5,
+    batch_size=32,
+    epochs=10,
+    patience=3,
+)
+"""ERNIE's section 3.1 on RoBERTa-base. The learning rate, batch size and patience are ours."""
 
 ADAPTER = Recipe(
     layers=(-2, -1),
@@ -151,7 +196,11 @@ BEST = Recipe(
 )
 """The highest out-of-fold score of notebook 11's search, and the first member of its ensemble."""
 
-ERNIE_AUGMENTATION: dict[str, Any] = {"remove_word": 0.01, "uppercase_word": 0.05, "reverse_sentence": 0.10}
+ERNIE_AUGMENTATION: dict[str, Any] = {
+    "remove_word": 0.01,
+    "uppercase_word": 0.05,
+    "reverse_sentence": 0.10,
+}
 """ERNIE's Table 2, for `replace(recipe, **ERNIE_AUGMENTATION)`."""
 
 ERNIE_STRATEGIES: dict[str, dict[str, Any]] = {

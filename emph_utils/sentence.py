@@ -13,7 +13,9 @@ class Sentence:
     """Every field that is present holds one entry per word."""
 
     words: tuple[str, ...]
-    probabilities: tuple[float, ...] | None = None  # the share of annotators who emphasised the word
+    probabilities: tuple[float, ...] | None = (
+        None  # the share of annotators who emphasised the word
+    )
     ids: tuple[str, ...] | None = None  # as in the file: "Q_2_0", "Q_2_1", …
     tags: tuple[str, ...] | None = None  # a letter per annotator: "OBBI…"
     pos: tuple[str, ...] | None = None
@@ -36,6 +38,7 @@ class Sentence:
 
     @property
     def text(self) -> str:
+        """The words, joined by spaces."""
         return " ".join(self.words)
 
     @property

@@ -1,17 +1,24 @@
-"""Fixtures for the data that the repository cannot ship. Without it, a test skips and says why."""
+"""Shared fixtures. Without data that the repository cannot ship, a test skips and says why."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from emph_utils import paths
 from emph_utils.corpus import Corpus, corpus_at_hand, load_corpus
+from emph_utils.recipes import Recipe
+from emph_utils.study.profiles import Profile
 
 
 @pytest.fixture(scope="session")
 def corpus() -> Corpus:
     if not corpus_at_hand():
-        pytest.skip("NOT TESTED: the corpus is not at hand; `python -m emph_utils.corpus` says how to get it")
+        pytest.skip(
+            "NOT TESTED: the corpus is not at hand; "
+            "`python -m emph_utils.corpus` says how to get it"
+        )
     return load_corpus()
 
 
@@ -34,3 +41,41 @@ def tiny_backbone(tmp_path_factory):
         return save_backbone(tmp_path_factory.mktemp(architecture), architecture)
 
     return make
+
+
+@pytest.fixture
+def recipe(tiny_backbone):
+    return Recipe(
+        backbone=tiny_backbone(), tuned_layers=1, learning_rate=1e-2, batch_size=64, epochs=1
+    )
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch, request):
+    """The sample, with no shipped runs. Only a test marked `seed_study` trains a (tiny) one."""
+    from emph_utils.study import lab
+
+    monkeypatch.setattr(paths, "RECORDED_RUNS", tmp_path / "shipped")
+    if request.node.get_closest_marker("seed_study"):
+        baseline = replace(request.getfixturevalue("recipe"), dropout=0.2)
+        monkeypatch.setitem(lab._BASELINES, "fpai", baseline)
+        monkeypatch.setattr(Profile, "adapt", lambda _, recipe: recipe)
+    else:
+        monkeypatch.setattr(lab, "OWN_NOISE_SEEDS", 1)
+    return lab.Lab("quick", out=tmp_path / "out")
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The runs that really train in this process."""
+    from emph_utils.study._runner import execute
+
+    runs, real = [], execute.execute
+
+    def counted(run, *arguments):
+        record = real(run, *arguments)
+        runs.append(run)
+        return record
+
+    monkeypatch.setattr(execute, "execute", counted)
+    return runs

@@ -1,4 +1,4 @@
-"""Finding and downloading the corpus, with stand-in files on a loopback server; and the real corpus's facts."""
+"""Finding and downloading the corpus, with stand-ins on a loopback server; and its real facts."""
 
 import hashlib
 import os
@@ -35,7 +35,9 @@ class Handler(BaseHTTPRequestHandler):
             if fault != "cut without a length":
                 self.send_header("Content-Length", str(len(data)))
             self.end_headers()
-            self.wfile.write(data[:9] if fault.startswith("cut") else data.upper() if fault == "wrong" else data)
+            self.wfile.write(
+                data[:9] if fault.startswith("cut") else data.upper() if fault == "wrong" else data
+            )
 
     def log_message(self, *_):
         pass
@@ -43,12 +45,14 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """Stands in for the source, so that no setting of the environment leads a test off this machine."""
+    """Stands in for the source, so that no environment variable leads a test off this machine."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.fault, server.asked, server.finished = FILES, "", [], threading.Event()
         server.url, server.cache = f"http://127.0.0.1:{server.server_port}", tmp_path / "cache"
         monkeypatch.setattr(module, "_SOURCE", server.url)
-        monkeypatch.setattr(module, "_SHA256", {name: hashlib.sha256(d).hexdigest() for name, d in FILES.items()})
+        monkeypatch.setattr(
+            module, "_SHA256", {name: hashlib.sha256(d).hexdigest() for name, d in FILES.items()}
+        )
         monkeypatch.setattr(pooch, "os_cache", lambda _: server.cache)
         monkeypatch.setenv("no_proxy", "*")
         monkeypatch.delenv("EMPH_DATA_DIR", raising=False)
@@ -85,7 +89,9 @@ def test_downloads_once_and_quietly(server, capfd):
     assert len(server.asked) == 3
     assert contents(server.cache) == FLAT
     assert capfd.readouterr() == ("", "")
-    assert not pooch.get_logger().isEnabledFor(20)  # its handler holds a stream that capfd does not see
+    assert not pooch.get_logger().isEnabledFor(
+        20
+    )  # its handler holds a stream that capfd does not see
 
 
 @pytest.mark.parametrize("layout", [FILES, FLAT], ids=["folders", "flat"])
@@ -142,12 +148,16 @@ def test_a_data_folder_is_only_read(server, folder):
     assert (contents(folder), server.asked, server.cache.exists()) == (FLAT, [], False)
 
 
-@pytest.mark.parametrize(("data", "why"), [(None, "cannot be read"), (b"edited", "has the wrong sha256")])
+@pytest.mark.parametrize(
+    ("data", "why"), [(None, "cannot be read"), (b"edited", "has the wrong sha256")]
+)
 def test_a_faulty_data_folder_is_reported_and_not_repaired(server, folder, data, why):
     (folder / "dev.txt").write_bytes(data) if data else (folder / "dev.txt").unlink()
     before = contents(folder)
     assert not corpus_at_hand()
-    with pytest.raises(CorpusUnavailableError, match=rf"EMPH_DATA_DIR is set, but .*dev\.txt {why}"):
+    with pytest.raises(
+        CorpusUnavailableError, match=rf"EMPH_DATA_DIR is set, but .*dev\.txt {why}"
+    ):
         load_corpus()
     assert (contents(folder), server.asked) == (before, [])
 
@@ -176,13 +186,19 @@ def test_the_sample_has_the_shape_of_the_corpus():
 
 def test_sizes(corpus):
     splits = (corpus.train, corpus.dev, corpus.test)
-    assert [(len(split), sum(map(len, split))) for split in splits] == [(2742, 32400), (392, 4385), (743, 8192)]
+    assert [(len(split), sum(map(len, split))) for split in splits] == [
+        (2742, 32400),
+        (392, 4385),
+        (743, 8192),
+    ]
     assert max(len(sentence) for split in splits for sentence in split) == 38
 
 
 def test_probabilities_are_the_share_of_nine_annotators(corpus):
     for sentence in corpus.train + corpus.dev:
-        assert sentence.gold == tuple((tag.count("B") + tag.count("I")) / 9 for tag in sentence.tags)
+        assert sentence.gold == tuple(
+            (tag.count("B") + tag.count("I")) / 9 for tag in sentence.tags
+        )
 
 
 def test_repeats(corpus):

@@ -9,7 +9,11 @@ from emph_utils import Emphasizer, paths
 from emph_utils.model.checkpoint import read_model
 from emph_utils.recipes import ADAPTER, Recipe
 
-PAGES = [paths.ROOT / "README.md", *sorted(paths.ROOT.glob("docs/*.md")), *sorted(paths.DATA.rglob("README.md"))]
+PAGES = [
+    paths.ROOT / "README.md",
+    *sorted(paths.ROOT.glob("docs/*.md")),
+    *sorted(paths.DATA.rglob("README.md")),
+]
 DEV_ROWS = {  # a row's name in the docs: its table, and its row there
     "Random": ("01_baselines", "random"),
     "Word prior": ("01_baselines", "word prior"),
@@ -31,7 +35,11 @@ def text(name):
 
 
 def rows(name):
-    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text(name).splitlines() if line[:1] == "|"]
+    cells = [
+        [cell.strip() for cell in line.split("|")[1:-1]]
+        for line in text(name).splitlines()
+        if line[:1] == "|"
+    ]
     return {first: rest for first, *rest in cells}
 
 
@@ -70,11 +78,15 @@ def test_links_lead_to_a_file_and_a_heading(page):
         assert path.exists(), target
         if heading:
             assert heading in [
-                h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+                h.lower().replace(" ", "-")
+                for h in re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             ]
 
 
-@pytest.mark.parametrize(("page", "printed"), [("docs/usage.md", "**"), ("docs/developing.md", "more dropout")])
+@pytest.mark.parametrize(
+    ("page", "printed"), [("docs/usage.md", "**"), ("docs/developing.md", "more dropout")]
+)
+@pytest.mark.slow
 def test_python_examples_run(page, printed, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (example,) = re.findall(r"```python\n(.*?)```", text(page), re.S)
@@ -82,6 +94,7 @@ def test_python_examples_run(page, printed, tmp_path, monkeypatch, capsys):
     assert printed in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_default_model_emphasises_what_the_docs_show():
     emphasizer = Emphasizer.load()
     for page in ("README.md", "docs/usage.md"):
@@ -92,5 +105,7 @@ def test_the_default_model_emphasises_what_the_docs_show():
 def test_the_shipped_models_are_small_and_as_their_card_says():
     assert Recipe(**read_model(paths.DEFAULT_MODEL)[0]["recipe"]) == ADAPTER
     assert read_model(paths.FPAI_MODEL)[0]["notes"]["left_out"] == ["Q_4"]
-    sizes = [f"{path.stat().st_size / 1e6:.1f} MB" for path in (paths.DEFAULT_MODEL, paths.FPAI_MODEL)]
+    sizes = [
+        f"{path.stat().st_size / 1e6:.1f} MB" for path in (paths.DEFAULT_MODEL, paths.FPAI_MODEL)
+    ]
     assert rows("data/model/README.md")["Size"] == sizes

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from emph_utils._files import read_lines
+from emph_utils._io.files import read_lines
 from emph_utils.errors import EmphError
 from emph_utils.formats import read_predictions, read_sentences, write_submission
 from emph_utils.sentence import Sentence
@@ -24,7 +24,11 @@ GOLD = [
         ("NN", "NN", ",", "``"),
     ),
     Sentence(
-        ("NA", ";", "1,000"), (0.25, 0.0, 1.0), ("Q_1_0", "Q_1_1", "Q_1_2"), ("BOOO", "OOOO", "BBBB"), ("NN", ":", "CD")
+        ("NA", ";", "1,000"),
+        (0.25, 0.0, 1.0),
+        ("Q_1_0", "Q_1_1", "Q_1_2"),
+        ("BOOO", "OOOO", "BBBB"),
+        ("NN", ":", "CD"),
     ),
 ]
 SCORES = [[0.9, 0.00005, 0.125, 0.5], [0.25, 0.0, 1.0]]
@@ -35,14 +39,19 @@ GOLD_ROWS = [
     ]
     for s in GOLD
 ]
-SCORE_ROWS = [[list(row) for row in zip(s.ids, s.words, v, strict=True)] for s, v in zip(GOLD, SCORES, strict=True)]
+SCORE_ROWS = [
+    [list(row) for row in zip(s.ids, s.words, v, strict=True)]
+    for s, v in zip(GOLD, SCORES, strict=True)
+]
 GOLD_HEADER = ["Word ID", "Word", "Annotations", "BIO counts", "Emphasis probability", "POS"]
 SCORE_HEADER = ["Word ID", "Word", "Score"]
 
 
 def plain(blocks, separator="\t", end="\n", gap="\n", number=str):
     def line(row):
-        return separator.join(number(cell) if isinstance(cell, float) else cell for cell in row) + end
+        return (
+            separator.join(number(cell) if isinstance(cell, float) else cell for cell in row) + end
+        )
 
     return gap.join("".join(map(line, rows)) for rows in blocks)
 
@@ -51,7 +60,9 @@ def spreadsheet(blocks, delimiter=",", point=".", quoting=csv.QUOTE_MINIMAL):
     out = io.StringIO()
     writer = csv.writer(out, delimiter=delimiter, quoting=quoting)
     for rows in blocks:
-        writer.writerows([str(c).replace(".", point) if isinstance(c, float) else c for c in row] for row in rows)
+        writer.writerows(
+            [str(c).replace(".", point) if isinstance(c, float) else c for c in row] for row in rows
+        )
         writer.writerow([""] * len(rows[0]))
     return out.getvalue()
 
@@ -62,7 +73,10 @@ def columns(blocks, *kept):
 
 def with_ids(blocks, name):
     running = iter(range(1, 100))
-    return [[[name(s, w, next(running)), *row[1:]] for w, row in enumerate(rows)] for s, rows in enumerate(blocks)]
+    return [
+        [[name(s, w, next(running)), *row[1:]] for w, row in enumerate(rows)]
+        for s, rows in enumerate(blocks)
+    ]
 
 
 @pytest.fixture
@@ -84,7 +98,8 @@ FORMS = {
     "spaces": lambda b: plain(b, " "),
     "aligned spaces": lambda b: plain(b, "    "),
     "one line with spaces": lambda b: "\n".join(
-        line.replace("\t", " ") if line.startswith("Q_1_0") else line for line in plain(b).split("\n")
+        line.replace("\t", " ") if line.startswith("Q_1_0") else line
+        for line in plain(b).split("\n")
     ),
     "scientific notation": lambda b: plain(b, number="{:.4E}".format),
     "percentages": lambda b: plain(b, number="{:.3%}".format),
@@ -96,7 +111,12 @@ FORMS = {
     "quoted tabs": lambda b: spreadsheet(b, "\t", quoting=csv.QUOTE_ALL),
     "quoted commas": lambda b: spreadsheet(b, quoting=csv.QUOTE_ALL),
 }
-TITLES = ["", "SemEval-2020 Task 10, our run\n\n", "Word emphasis scores\n", "Exported\t2020-03-01\nRows\t7\n"]
+TITLES = [
+    "",
+    "SemEval-2020 Task 10, our run\n\n",
+    "Word emphasis scores\n",
+    "Exported\t2020-03-01\nRows\t7\n",
+]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -106,7 +126,9 @@ def test_every_form_reads_as_the_clean_file(save, form):
             text = FORMS[form]([[GOLD_HEADER] * headed + GOLD_ROWS[0], GOLD_ROWS[1]])
             assert read_sentences(save(title + text)) == GOLD
             text = FORMS[form]([[SCORE_HEADER] * headed + SCORE_ROWS[0], SCORE_ROWS[1]])
-            assert read_predictions(save(title + text), GOLD) == [pytest.approx(scores) for scores in SCORES]
+            assert read_predictions(save(title + text), GOLD) == [
+                pytest.approx(scores) for scores in SCORES
+            ]
 
 
 @pytest.mark.parametrize(
@@ -120,7 +142,9 @@ def test_every_form_reads_as_the_clean_file(save, form):
     ],
 )
 def test_optional_columns(save, kept, absent):
-    assert read_sentences(save(plain(columns(GOLD_ROWS, *kept)))) == [replace(s, **dict.fromkeys(absent)) for s in GOLD]
+    assert read_sentences(save(plain(columns(GOLD_ROWS, *kept)))) == [
+        replace(s, **dict.fromkeys(absent)) for s in GOLD
+    ]
 
 
 def test_one_annotator(save):
@@ -172,7 +196,10 @@ def test_predictions_may_be_any_finite_number(save):
         ("\n\t\n", ": the file is empty"),
         ("Just some prose.\nNo table at all.\n", "line 1: no table"),
         ("id\tword\tprobability\n", "line 1: no table"),
-        (plain(GOLD_ROWS).replace("0.5", "1.5"), "line 2: the probability 1.5 is not between 0 and 1"),
+        (
+            plain(GOLD_ROWS).replace("0.5", "1.5"),
+            "line 2: the probability 1.5 is not between 0 and 1",
+        ),
         (plain(GOLD_ROWS).replace("0.75", "NaN"), "line 1: the probability 'NaN'"),
         (plain(GOLD_ROWS).replace("0.75", ""), "line 1: no probability"),
         (plain(GOLD_ROWS).replace("I|I|O|O", "I|X|O|O"), "line 2: expected tags"),
@@ -209,7 +236,10 @@ def test_bad_sentences_are_refused(save, text, message):
         ("Q_1_0", "Q_7_0", "line 6: Q_7_0 'NA' does not match"),
         ("\t0.9", "", "line 1: no score"),
         ("0.9", "1,234", "line 1: the comma in 1,234"),
-        *[("0.9", bad, f"line 1: the score '{bad}'") for bad in ("nan", "inf", "1e999", "n/a", "#DIV/0!", "1_0")],
+        *[
+            ("0.9", bad, f"line 1: the score '{bad}'")
+            for bad in ("nan", "inf", "1e999", "n/a", "#DIV/0!", "1_0")
+        ],
     ],
 )
 def test_bad_predictions_are_refused(save, old, new, message):
@@ -217,7 +247,9 @@ def test_bad_predictions_are_refused(save, old, new, message):
         read_predictions(save(plain(SCORE_ROWS).replace(old, new)), GOLD)
 
 
-@pytest.mark.parametrize("text", [plain(GOLD_ROWS), plain([[GOLD_HEADER], *GOLD_ROWS])], ids=["bare", "headed"])
+@pytest.mark.parametrize(
+    "text", [plain(GOLD_ROWS), plain([[GOLD_HEADER], *GOLD_ROWS])], ids=["bare", "headed"]
+)
 def test_gold_is_not_taken_for_predictions(save, text):
     with pytest.raises(EmphError, match="swapped"):
         read_predictions(save(text), GOLD)
@@ -230,27 +262,41 @@ def test_the_two_files_must_agree_on_where_sentences_end(save):
 
 
 def test_a_submission_is_in_fixed_point(tmp_path):
-    write_submission(tmp_path / "out.txt", [Sentence(("Go", "on")), Sentence(("Now",))], [np.array([5e-05, 1]), [-0.0]])
+    write_submission(
+        tmp_path / "out.txt",
+        [Sentence(("Go", "on")), Sentence(("Now",))],
+        [np.array([5e-05, 1]), [-0.0]],
+    )
     expected = "\nS_0_0\tGo\t0.00005000\nS_0_1\ton\t1.00000000\n\nS_1_0\tNow\t0.00000000\n\n"
     assert (tmp_path / "out.txt").read_text() == expected
 
 
-@pytest.mark.parametrize(("word", "score"), [("a", -0.1), ("a", 1.1), ("a", float("nan")), ("a\tb", 0.5), (" ", 0.5)])
+@pytest.mark.parametrize(
+    ("word", "score"), [("a", -0.1), ("a", 1.1), ("a", float("nan")), ("a\tb", 0.5), (" ", 0.5)]
+)
 def test_a_bad_submission_is_not_written(tmp_path, word, score):
     with pytest.raises(EmphError, match=r"out\.txt"):
         write_submission(tmp_path / "out.txt", [Sentence((word,))], [[score]])
     assert not list(tmp_path.iterdir())
 
 
-WORDS = st.sampled_from(["word", "id", "None", '"', '""', ",", ";", "0.5", "B", "#sale", "n't", "日本", "New York"])
+WORDS = st.sampled_from(
+    ["word", "id", "None", '"', '""', ",", ";", "0.5", "B", "#sale", "n't", "日本", "New York"]
+)
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(st.lists(st.lists(st.tuples(WORDS, st.floats(0, 1)), min_size=1, max_size=5), min_size=1, max_size=3))
+@given(
+    st.lists(
+        st.lists(st.tuples(WORDS, st.floats(0, 1)), min_size=1, max_size=5), min_size=1, max_size=3
+    )
+)
 def test_a_submission_reads_back_and_sorts_as_text(tmp_path_factory, texts):
     path = tmp_path_factory.getbasetemp() / "submission.txt"
     sentences = [Sentence(tuple(word for word, _ in text)) for text in texts]
     write_submission(path, sentences, [[score for _, score in text] for text in texts])
-    assert read_predictions(path, sentences) == [[round(score, 8) for _, score in text] for text in texts]
+    assert read_predictions(path, sentences) == [
+        [round(score, 8) for _, score in text] for text in texts
+    ]
     written = [line.split("\t")[2] for line in read_lines(path) if line]
     assert sorted(written) == sorted(written, key=float)

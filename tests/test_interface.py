@@ -1,6 +1,7 @@
-"""The Python interface changes only on purpose. After adding to it: python tests/test_interface.py"""
+"""The Python interface changes only on purpose. After adding to it, run this file with python."""
 
 import ast
+import dataclasses
 import inspect
 import json
 import pkgutil
@@ -13,18 +14,33 @@ import emph_utils
 from emph_utils import paths
 
 PINNED = Path(__file__).parent / "fixtures" / "interface.txt"
-BUILT_BY_USERS = {"Encoded", "InputFormat", "Lab", "Network", "Recipe", "Sentence"}  # the rest are only returned
+BUILT_BY_USERS = {
+    "Encoded",
+    "InputFormat",
+    "Lab",
+    "Network",
+    "Recipe",
+    "Sentence",
+}  # the rest are only returned
 
 
 def public_modules():
     found = pkgutil.walk_packages(emph_utils.__path__, "emph_utils.")
-    return [emph_utils, *(import_module(each.name) for each in found if "._" not in each.name and not each.ispkg)]
+    modules = [import_module(each.name) for each in found if "._" not in each.name]
+    return [module for module in (emph_utils, *modules) if hasattr(module, "__all__")]
+
+
+def is_bulky(default):
+    return callable(default) or dataclasses.is_dataclass(default)
 
 
 def call(name, function):
     signature = inspect.signature(function)
     bare = [
-        p.replace(annotation=p.empty, default=... if callable(p.default) and p.default is not p.empty else p.default)
+        p.replace(
+            annotation=p.empty,
+            default=... if is_bulky(p.default) and p.default is not p.empty else p.default,
+        )
         for p in signature.parameters.values()
         if p.name != "self"
     ]
@@ -44,7 +60,9 @@ def describe(name, value):
 
 
 def interface():
-    names = {f"{m.__name__}.{name}": getattr(m, name) for m in public_modules() for name in m.__all__}
+    names = {
+        f"{m.__name__}.{name}": getattr(m, name) for m in public_modules() for name in m.__all__
+    }
     return sorted(line for name, value in names.items() for line in describe(name, value))
 
 
@@ -61,11 +79,19 @@ def test_every_released_name_and_argument_is_still_there():
 
 
 def test_the_notebooks_and_the_docs_import_nothing_else():
-    cells = [cell for path in paths.NOTEBOOKS.glob("*.ipynb") for cell in json.loads(path.read_text("utf-8"))["cells"]]
+    cells = [
+        cell
+        for path in paths.NOTEBOOKS.glob("*.ipynb")
+        for cell in json.loads(path.read_text("utf-8"))["cells"]
+    ]
     sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
     for page in paths.ROOT.glob("docs/*.md"):
         sources += re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
-    used = {f"emph_utils.paths.{name}" for source in sources for name in re.findall(r"\bpaths\.(\w+)", source)}
+    used = {
+        f"emph_utils.paths.{name}"
+        for source in sources
+        for name in re.findall(r"\bpaths\.(\w+)", source)
+    }
     for node in (node for source in sources for node in ast.walk(ast.parse(source))):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("emph_utils"):
             used |= {f"{node.module}.{alias.name}" for alias in node.names}

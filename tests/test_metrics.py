@@ -13,7 +13,9 @@ from emph_utils.metrics import gold_set, match_m, ranking, score
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 NINTHS = st.integers(0, 9).map(lambda n: n / 9)
-SENTENCE = st.lists(st.tuples(NINTHS, NINTHS), min_size=5, max_size=12).map(lambda pairs: np.array(pairs).T)
+SENTENCE = st.lists(st.tuples(NINTHS, NINTHS), min_size=5, max_size=12).map(
+    lambda pairs: np.array(pairs).T
+)
 
 
 def test_without_ties():
@@ -25,7 +27,12 @@ def test_without_ties():
 def test_every_word_tied_with_the_mth_is_gold():
     gold = [0.5, 1.0, 0.5, 0.5, 0.0]
     assert [gold_set(gold, m) for m in (1, 2)] == [{1}, {0, 1, 2, 3}]
-    assert [match_m(gold, [0.9, 0.1, 0.2, 0.8, 0.7], m) for m in (1, 2, 3, 4)] == [0, 1, 2 / 3, 3 / 4]
+    assert [match_m(gold, [0.9, 0.1, 0.2, 0.8, 0.7], m) for m in (1, 2, 3, 4)] == [
+        0,
+        1,
+        2 / 3,
+        3 / 4,
+    ]
 
 
 def test_among_equal_predictions_the_later_word_wins():
@@ -35,10 +42,11 @@ def test_among_equal_predictions_the_later_word_wins():
 
 
 def test_a_sentence_of_m_words_or_fewer_does_not_count():
-    # Match_1 counts the last two sentences (0 and 1), Match_2 the last alone (1/2), and Match_3 and Match_4 none.
+    # Match_1 counts the last two sentences (0 and 1), Match_2 the last (1/2), and the others none.
     scores = score([[1], [1, 0], [1, 0.5, 0]], [[1], [0, 1], [1, 0, 0.5]])
     assert scores == pytest.approx(
-        {"match_1": 0.5, "match_2": 0.5, "match_3": math.nan, "match_4": math.nan, "mean": 0.5}, nan_ok=True
+        {"match_1": 0.5, "match_2": 0.5, "match_3": math.nan, "match_4": math.nan, "mean": 0.5},
+        nan_ok=True,
     )
 
 
@@ -74,5 +82,7 @@ def test_equals_the_official_scorer(peer_predictions, corpus):
     official = json.loads((peer_predictions / "official-scores.json").read_text())
     assert len(official) == 3
     for name, expected in official.items():
-        ours = score([s.gold for s in corpus.dev], read_predictions(peer_predictions / name, corpus.dev))
+        ours = score(
+            [s.gold for s in corpus.dev], read_predictions(peer_predictions / name, corpus.dev)
+        )
         assert {key: round(value, 6) for key, value in ours.items()} == expected

@@ -1,4 +1,4 @@
-"""What must be true of the committed notebooks for GitHub to show them and for nbval to check anything."""
+"""What the committed notebooks need, for GitHub to show them and for nbval to check anything."""
 
 import json
 import re
@@ -27,7 +27,12 @@ def tagged(notebook, tag):
 def test_it_was_executed_from_top_to_bottom_without_errors_or_warnings(notebook):
     code = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
     assert [cell["execution_count"] for cell in code] == list(range(1, len(code) + 1))
-    assert not [o for cell in code for o in cell["outputs"] if o["output_type"] == "error" or o.get("name") == "stderr"]
+    assert not [
+        o
+        for cell in code
+        for o in cell["outputs"]
+        if o["output_type"] == "error" or o.get("name") == "stderr"
+    ]
 
 
 def test_nbval_has_an_output_to_compare(notebook):
@@ -38,7 +43,9 @@ def test_nbval_has_an_output_to_compare(notebook):
 
 def test_it_keeps_nothing_of_papermills_or_of_a_widgets(notebook):
     assert set(notebook["metadata"]) == {"kernelspec", "language_info"}
-    assert [len(tagged(notebook, tag)) for tag in ("parameters", "setup", "injected-parameters")] == [1, 1, 0]
+    assert [
+        len(tagged(notebook, tag)) for tag in ("parameters", "setup", "injected-parameters")
+    ] == [1, 1, 0]
 
 
 def test_the_planner_sees_every_experiment(notebook):
@@ -46,13 +53,22 @@ def test_the_planner_sees_every_experiment(notebook):
         r"lab\.(cross_validate|fold_ensembles|first_fold|train_to_dev|seed_study|distil|as_published|trial)\("
     )
     asking = [
-        cell for cell in notebook["cells"] if cell["cell_type"] == "code" and asks.search("".join(cell["source"]))
+        cell
+        for cell in notebook["cells"]
+        if cell["cell_type"] == "code" and asks.search("".join(cell["source"]))
     ]
     assert all(cell in tagged(notebook, "experiment") for cell in asking)
 
 
 def test_it_links_to_its_neighbours_and_to_nothing_that_is_missing(path, notebook):
-    prose = "".join(line for cell in notebook["cells"] if cell["cell_type"] == "markdown" for line in cell["source"])
+    prose = "".join(
+        line
+        for cell in notebook["cells"]
+        if cell["cell_type"] == "markdown"
+        for line in cell["source"]
+    )
     links, place = set(re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", prose)), NOTEBOOKS.index(path)
     assert all((path.parent / link).exists() for link in links)
-    assert {other.name for other in NOTEBOOKS[max(place - 1, 0) : place + 2] if other != path} <= links
+    assert {
+        other.name for other in NOTEBOOKS[max(place - 1, 0) : place + 2] if other != path
+    } <= links

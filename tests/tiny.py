@@ -17,13 +17,24 @@ QUIET = ("the", "of", "and", "at", "our", "shop", "is", "for", "Cafe", "#mud", "
 def save_backbone(folder, architecture, dropout=0.1):
     """Four layers of width 16. Common words are one token, and others are spelled out in pieces."""
     characters = string.ascii_letters + string.digits + string.punctuation
-    tokens = ["<s>", "<pad>", "</s>", "<unk>", *characters, *(f"##{c}" for c in characters), *LOUD[:2], *QUIET[:8]]
+    tokens = [
+        "<s>",
+        "<pad>",
+        "</s>",
+        "<unk>",
+        *characters,
+        *(f"##{c}" for c in characters),
+        *LOUD[:2],
+        *QUIET[:8],
+    ]
     vocabulary = {token: n for n, token in enumerate(tokens)}
     tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="<unk>"))
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     roberta = "roberta" in architecture
     pair = "<s> $A </s> </s> $B </s>" if roberta else "<s> $A </s> $B:1 </s>:1"
-    tokenizer.post_processor = processors.TemplateProcessing("<s> $A </s>", pair, [("<s>", 0), ("</s>", 2)])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "<s> $A </s>", pair, [("<s>", 0), ("</s>", 2)]
+    )
     special = {"cls_token": "<s>", "sep_token": "</s>", "pad_token": "<pad>", "unk_token": "<unk>"}
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(folder)
 
@@ -47,16 +58,20 @@ def save_backbone(folder, architecture, dropout=0.1):
         for name, parameter in sorted(model.named_parameters()):
             centre = 1.0 if "norm.weight" in name.lower() else 0.0
             spread = 1.0 if "word_embeddings" in name else 0.2
-            parameter.copy_(torch.from_numpy(centre + spread * (2 * rng.random(parameter.shape) - 1)))
+            parameter.copy_(
+                torch.from_numpy(centre + spread * (2 * rng.random(parameter.shape) - 1))
+            )
     model.save_pretrained(folder)
     return str(folder)
 
 
 def planted(count, seed=0):
-    """Distinct sentences of three to eight words, in which the one loud word is the emphasised one."""
+    """Distinct sentences of three to eight words, in which the one loud word is emphasised."""
     rng, sentences = np.random.default_rng(seed), {}
     while len(sentences) < count:
         words = [QUIET[int(n * len(QUIET))] for n in rng.random(2 + int(6 * rng.random()))]
         words.insert(int(rng.random() * (len(words) + 1)), LOUD[int(rng.random() * len(LOUD))])
-        sentences[tuple(words)] = Sentence(tuple(words), tuple(0.9 if word in LOUD else 0.1 for word in words))
+        sentences[tuple(words)] = Sentence(
+            tuple(words), tuple(0.9 if word in LOUD else 0.1 for word in words)
+        )
     return tuple(sentences.values())

@@ -1,4 +1,4 @@
-"""Faster forms of three stock operations: attention over packed tokens, dropout, and the linear layer."""
+"""Faster forms of three stock operations: attention over packed tokens, dropout, and linear."""
 
 from typing import Any
 
@@ -10,13 +10,13 @@ from emph_utils.model.batch import Grid
 
 _INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()
 _HAS_ONEDNN = _INSTRUCTIONS.startswith("AVX") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-# Torch sends float32 products to MKL, which gets half the speed out of an AMD processor with AVX-512. oneDNN gets all
-# of it. Without AVX-512, MKL is the faster of the two.
+# Torch sends float32 products to MKL, which gets half the speed out of an AMD processor with
+# AVX-512. oneDNN gets all of it. Without AVX-512, MKL is the faster of the two.
 _USE_ONEDNN = _HAS_ONEDNN and _INSTRUCTIONS == "AVX512"
 
 
 def dropout(x: Tensor, p: float) -> Tensor:
-    """On a CPU, one 64-bit draw masks four values. Unlike torch's own, this stream is the same in every build."""
+    """On a CPU, one 64-bit draw masks four values. Unlike torch's, it is alike in every build."""
     if p == 0:
         return x
     if x.device.type != "cpu":
@@ -27,23 +27,41 @@ def dropout(x: Tensor, p: float) -> Tensor:
 
 
 def packed_attention(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Grid, scaling: float, **options: Any
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Grid,
+    scaling: float,
+    **options: Any,
 ) -> tuple[Tensor, None]:
-    """Attention within each sentence of a packed row, (1, heads, T, d). Only here are sentences padded."""
+    """Attention within each sentence of a packed row, (1, heads, T, d). Nothing else pads."""
     grid = attention_mask
 
     def pad(x: Tensor) -> Tensor:  # → (B, heads, L, d)
-        return x[0].transpose(0, 1).index_select(0, grid.index.flatten()).unflatten(0, grid.index.shape).transpose(1, 2)
+        return (
+            x[0]
+            .transpose(0, 1)
+            .index_select(0, grid.index.flatten())
+            .unflatten(0, grid.index.shape)
+            .transpose(1, 2)
+        )
 
     scores = pad(query * scaling) @ pad(key).transpose(2, 3)
     scores = scores + torch.where(grid.filled, 0.0, -torch.inf)[:, None, None, :]
     mixed = dropout(scores.softmax(-1), options.get("dropout", 0.0)) @ pad(value)
-    slots = functional.pad(grid.slots, (0, query.shape[2] - len(grid.slots)))  # the row may end in idle tokens
-    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, slots)[None], None  # (1, T, heads, d)
+    slots = functional.pad(
+        grid.slots, (0, query.shape[2] - len(grid.slots))
+    )  # the row may end in idle tokens
+    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, slots)[
+        None
+    ], None  # (1, T, heads, d)
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")  # x @ weight.T + bias
+    return torch.ops.mkldnn._linear_pointwise(
+        x, weight, bias, "none", [], ""
+    )  # x @ weight.T + bias
 
 
 class _OneDnnLinear(torch.autograd.Function):
@@ -65,20 +83,28 @@ class _OneDnnLinear(torch.autograd.Function):
 
 
 class Linear(nn.Linear):
+    """A linear layer that multiplies with oneDNN where that is faster."""
+
     def forward(self, x: Tensor) -> Tensor:
-        if not (_USE_ONEDNN and x.is_cpu and x.dtype == torch.float32) or torch.is_autocast_enabled("cpu"):
+        """x @ weight.T + bias."""
+        if not (_USE_ONEDNN and x.is_cpu and x.dtype == torch.float32) or torch.is_autocast_enabled(
+            "cpu"
+        ):
             return super().forward(x)
         rows = x.reshape(-1, x.shape[-1])
         return _OneDnnLinear.apply(rows, self.weight, self.bias).unflatten(0, x.shape[:-1])
 
 
 class Dropout(nn.Dropout):
+    """A layer that calls `dropout`."""
+
     def forward(self, x: Tensor) -> Tensor:
+        """Only in training."""
         return dropout(x, self.p) if self.training else x
 
 
 def accelerate(model: nn.Module) -> None:
-    """Switch a model's linear and dropout layers to the forms above. Weights and their names stay as they are."""
+    """Switch a model's linear and dropout layers to the forms above, keeping their weights."""
     faster: dict[type, type[nn.Module]] = {nn.Linear: Linear, nn.Dropout: Dropout}
     for module in model.modules():
         module.__class__ = faster.get(type(module), type(module))

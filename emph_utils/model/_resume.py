@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from emph_utils._files import replacing
+from emph_utils._io.files import replacing
 from emph_utils.errors import EmphError
 
 FORMAT_VERSION = 1
 
 
 def save_state(path: Path, state: dict[str, Any], device: torch.device) -> None:
-    """Write `state` with the random streams. A full disk costs the chance to resume, not the run."""
+    """Write `state` and the random streams. A full disk costs the chance to resume, not the run."""
     streams = {"cpu": torch.get_rng_state()}
     if device.type != "cpu":
         streams[device.type] = torch.get_device_module(device).get_rng_state(device)

@@ -9,7 +9,7 @@ __all__ = ["augment"]
 
 
 def augment(sentence: Sentence, recipe: Recipe, rng: np.random.Generator) -> Sentence:
-    """Remove words, uppercase words and reverse the sentence, each at random. Labels follow their words."""
+    """Remove words, uppercase words and reverse the sentence at random. Labels follow words."""
     remove = rng.random(len(sentence)) < recipe.remove_word
     uppercase = rng.random(len(sentence)) < recipe.uppercase_word
     reverse = rng.random() < recipe.reverse_sentence

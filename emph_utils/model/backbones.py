@@ -22,7 +22,10 @@ ARCHITECTURES = ("bert", "roberta", "xlm-roberta", "albert", "ernie")
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
-    levels, bars = (logging.get_verbosity(), hub_logging.get_verbosity()), logging.is_progress_bar_enabled()
+    levels, bars = (
+        (logging.get_verbosity(), hub_logging.get_verbosity()),
+        logging.is_progress_bar_enabled(),
+    )
     logging.set_verbosity_error()
     hub_logging.set_verbosity_error()
     logging.disable_progress_bar()
@@ -40,6 +43,7 @@ def _loading(name: str) -> Iterator[None]:
 
 @cache
 def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
+    """The backbone's tokenizer, loaded once."""
     with _loading(name):
         return AutoTokenizer.from_pretrained(name, revision=revision)
 
@@ -49,12 +53,23 @@ def load_backbone(name: str, revision: str | None = None) -> Any:
     with _loading(name):
         config = AutoConfig.from_pretrained(name, revision=revision)
         if config.model_type not in ARCHITECTURES:
-            raise ValueError(f"it is a {config.model_type} model, and only {', '.join(ARCHITECTURES)} are supported")
-        options = {"dtype": torch.float32, "attn_implementation": "eager", "add_pooling_layer": False}
+            raise ValueError(
+                f"it is a {config.model_type} model, "
+                f"and only {', '.join(ARCHITECTURES)} are supported"
+            )
+        options = {
+            "dtype": torch.float32,
+            "attn_implementation": "eager",
+            "add_pooling_layer": False,
+        }
         return AutoModel.from_pretrained(name, revision=revision, **options)
 
 
 def backbone_revision(name: str, revision: str | None = None) -> str | None:
     """The hub commit of a backbone that has been loaded; None for a folder."""
-    config = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json", revision=revision)
+    config = (
+        None
+        if Path(name).is_dir()
+        else try_to_load_from_cache(name, "config.json", revision=revision)
+    )
     return Path(config).parent.name if isinstance(config, str) else None

@@ -43,7 +43,7 @@ class Batch:
 
 
 def pack(sentences: Sequence[Encoded], device: torch.device | str = "cpu") -> Batch:
-    """All indices are worked out here, on the CPU, so that a step never has to wait for the device."""
+    """Work out every index here, on the CPU, so that a step never has to wait for the device."""
 
     def send(values: ArrayLike) -> Tensor:
         tensor = torch.as_tensor(np.asarray(values))
@@ -68,6 +68,8 @@ def pack(sentences: Sequence[Encoded], device: torch.device | str = "cpu") -> Ba
     left = np.flatnonzero(has_next | (sizes[owners] == 1))
     right = np.where(has_next[left], left + 1, len(owners))
 
+    subword_counts = token_counts - [sentence.owners.count(-1) for sentence in sentences]
+    features = [lexical_features(word) for sentence in sentences for word in sentence.words]
     return Batch(
         sentences=sentences,
         ids=send(np.concatenate([sentence.ids for sentence in sentences])),
@@ -78,8 +80,8 @@ def pack(sentences: Sequence[Encoded], device: torch.device | str = "cpu") -> Ba
         sizes=send(sizes),
         windows=send(np.stack([left, right], axis=1)),
         word_positions=send(np.concatenate([np.arange(count) for count in word_counts])),
-        features=send(np.array([lexical_features(w) for s in sentences for w in s.words], dtype=np.float32)),
+        features=send(np.array(features, dtype=np.float32)),
         token_grid=grid(token_counts),
-        subword_grid=grid(np.array([sum(owner >= 0 for owner in s.owners) for s in sentences])),
+        subword_grid=grid(subword_counts),
         word_grid=grid(word_counts),
     )

@@ -1,4 +1,4 @@
-"""A saved model: its recipe, its backbone's revision and what training changed, in one safetensors file."""
+"""A saved model: its recipe, its backbone's revision and what training changed, in one file."""
 
 import json
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from emph_utils._files import write_atomically
+from emph_utils._io.files import write_atomically
 from emph_utils.errors import EmphError
 from emph_utils.model.encoder import ADAPTER_SCALE
 from emph_utils.model.network import Network
@@ -26,7 +26,7 @@ _STORED_NAMES = {".lora_A.default.weight": ".adapter_down", ".lora_B.default.wei
 
 
 def save_model(network: Network, path: Path, notes: Mapping[str, Any] | None = None) -> None:
-    """Write a newly trained network. `notes` is any JSON worth keeping with it, such as how it was made."""
+    """Write a newly trained network. `notes` is any JSON to keep with it, such as its origin."""
     tensors = {}
     for name, tensor in network.trained_tensors().items():
         for ours, stored in _STORED_NAMES.items():  # the format must not depend on peft's names
@@ -59,24 +59,31 @@ def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise EmphError(f"{path} is damaged, or is not a model that `emph train` saved.") from error
     raise EmphError(
-        f"The model {path} has format {about['format_version']}, and this release reads up to {FORMAT_VERSION}. "
+        f"The model {path} has format {about['format_version']}, "
+        f"and this release reads up to {FORMAT_VERSION}. "
         "Upgrade emph-utils."
     )
 
 
 @torch.no_grad()
 def load_model(path: Path) -> Network:
-    """A network for prediction, on the CPU. Adapters are added into the weights, so they cost no time."""
+    """A network for prediction, on the CPU. Adapters are merged in, so they cost no time."""
     about, tensors = read_model(path)
     try:
         recipe = Recipe(**about["recipe"])
     except TypeError as error:
-        raise EmphError(f"The model {path} has a setting that this release lacks. Upgrade emph-utils.") from error
+        raise EmphError(
+            f"The model {path} has a setting that this release lacks. Upgrade emph-utils."
+        ) from error
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random stream
-        network = Network(replace(recipe, adapter_rank=0), about["backbone_revision"]).requires_grad_(False)
+        network = Network(
+            replace(recipe, adapter_rank=0), about["backbone_revision"]
+        ).requires_grad_(False)
     network.recipe = recipe
     try:
-        for name in sorted({*tensors, *(f"head.{name}" for name, _ in network.head.named_parameters())}):
+        for name in sorted(
+            {*tensors, *(f"head.{name}" for name, _ in network.head.named_parameters())}
+        ):
             module, _, part = name.rpartition(".")
             if part == "adapter_up":
                 change = tensors[name] @ tensors[f"{module}.adapter_down"]
@@ -84,7 +91,11 @@ def load_model(path: Path) -> Network:
             elif part == "rows":
                 network.get_parameter(f"{module}.weight")[tensors[f"{module}.ids"]] = tensors[name]
             elif part not in ("adapter_down", "ids"):
-                network.get_parameter(name).copy_(tensors[name].view_as(network.get_parameter(name)))
+                network.get_parameter(name).copy_(
+                    tensors[name].view_as(network.get_parameter(name))
+                )
     except (AttributeError, IndexError, KeyError, RuntimeError) as error:
-        raise EmphError(f"The model {path} does not fit its backbone, {recipe.backbone}.") from error
+        raise EmphError(
+            f"The model {path} does not fit its backbone, {recipe.backbone}."
+        ) from error
     return network

@@ -18,7 +18,7 @@ __all__: list[str] = []  # reached as `Network.encoder`
 
 AttentionInterface.register("emph_packed", packed_attention)
 
-# oneDNN compiles and keeps a kernel for every shape that it meets, so a row is rounded up with idle tokens.
+# oneDNN compiles and keeps a kernel for each shape, so a row is rounded up with idle tokens.
 _ROW_MULTIPLE = 16
 ADAPTER_SCALE = 2  # a weight becomes W + 2·up·down; saved models depend on this
 
@@ -48,7 +48,7 @@ class _TunedRows(nn.Module):
 class Encoder(nn.Module):
     """Hidden state 0 is the embeddings, and state k the output of layer k.
 
-    States up to `frozen_depth` never change and are computed without dropout, so they can be cached.
+    States up to `frozen_depth` never change and have no dropout, so they can be cached.
     It is -1 when everything is tuned.
     """
 
@@ -58,11 +58,15 @@ class Encoder(nn.Module):
         config._attn_implementation = "emph_packed"
         depth = config.num_hidden_layers
         if any(abs(layer) > depth for layer in recipe.layers):
-            raise EmphError(f"The recipe reads layers {recipe.layers}, but {recipe.backbone} has {depth}.")
+            raise EmphError(
+                f"The recipe reads layers {recipe.layers}, but {recipe.backbone} has {depth}."
+            )
         self.read = [layer if layer > 0 else depth + 1 + layer for layer in recipe.layers]
         top = max(self.read)
         self.frozen_depth = -1 if recipe.tuned_layers is None else max(top - recipe.tuned_layers, 0)
-        self.frozen_depths = sorted({self.frozen_depth, *(n for n in self.read if n < self.frozen_depth)} - {-1})
+        self.frozen_depths = sorted(
+            {self.frozen_depth, *(n for n in self.read if n < self.frozen_depth)} - {-1}
+        )
         self.first_position = config.pad_token_id + 1 if "roberta" in config.model_type else 0
         self.max_tokens: int = config.max_position_embeddings - self.first_position
 
@@ -71,8 +75,12 @@ class Encoder(nn.Module):
             self.projection = backbone.encoder.embedding_hidden_mapping_in
             groups = backbone.encoder.albert_layer_groups
             layers = [groups[n * len(groups) // depth] for n in range(top)]
-            if self.frozen_depth > 0:  # the tuned steps get one copy of their own, or the frozen ones would change
-                layers[self.frozen_depth :] = copy.deepcopy(layers[self.frozen_depth :], {id(config): config})
+            if (
+                self.frozen_depth > 0
+            ):  # the tuned steps get one copy of their own, or the frozen ones would change
+                layers[self.frozen_depth :] = copy.deepcopy(
+                    layers[self.frozen_depth :], {id(config): config}
+                )
         else:
             self.projection = nn.Identity()
             layers = list(backbone.encoder.layer[:top])
@@ -87,13 +95,14 @@ class Encoder(nn.Module):
             tuned.requires_grad_(True)
 
     def tune_only_rows(self, ids: Iterable[int]) -> None:
-        """Keep gradients and optimiser state for these token ids alone, if the embeddings are tuned at all."""
+        """Keep gradients and optimiser state for these token ids alone, if embeddings are tuned."""
         table = self.embeddings.word_embeddings.weight
         if table.requires_grad:
             rows = torch.tensor(sorted(set(ids)), device=table.device)
             self.embeddings.word_embeddings = _TunedRows(table.detach(), rows)
 
     def train(self, mode: bool = True) -> "Encoder":
+        """Frozen layers stay in evaluation mode."""
         super().train(mode)
         if self.frozen_depth >= 0:
             for module in (self.embeddings, *self.layers[: self.frozen_depth]):
@@ -122,26 +131,34 @@ class Encoder(nn.Module):
         return torch.stack([states[n] for n in self.frozen_depths], dim=1)
 
     def forward(self, batch: Batch, frozen: Tensor | None = None) -> list[Tensor]:
-        """The hidden states that the recipe reads, each (T, hidden). `frozen` saves running the frozen part."""
-        states = {} if frozen is None else dict(zip(self.frozen_depths, frozen.unbind(1), strict=True))
+        """The states that the recipe reads, each (T, hidden). `frozen` saves the frozen part."""
+        states = (
+            {} if frozen is None else dict(zip(self.frozen_depths, frozen.unbind(1), strict=True))
+        )
         states = self._climb(batch, states, len(self.layers))
         return [states[n] for n in self.read]
 
     @torch.no_grad()
     def attention(self, batch: Batch) -> list[Tensor]:
-        """The highest layer's attention within each sentence, (heads, tokens, tokens), by the stock eager path."""
+        """The highest layer's attention in each sentence, (heads, tokens, tokens), run eagerly."""
         below = self._climb(batch, {}, len(self.layers) - 1)[len(self.layers) - 1]
         attention = next(module for module in self.layers[-1].modules() if hasattr(module, "query"))
+        lengths = [len(sentence.ids) for sentence in batch.sentences]
         self.config._attn_implementation = "eager"
         try:
-            return [attention(x[None])[1][0] for x in below.split([len(s.ids) for s in batch.sentences])]
+            return [attention(x[None])[1][0] for x in below.split(lengths)]
         finally:
             self.config._attn_implementation = "emph_packed"
 
 
 def _add_adapters(layers: nn.ModuleList, rank: int) -> None:
-    from peft import LoraConfig, inject_adapter_in_model  # slow to import, and most recipes have no adapters
+    from peft import (  # slow to import, and most recipes have no adapters
+        LoraConfig,
+        inject_adapter_in_model,
+    )
 
     distinct = nn.ModuleList(dict.fromkeys(layers))
     targets = [name for name, module in distinct.named_modules() if isinstance(module, nn.Linear)]
-    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=ADAPTER_SCALE * rank, target_modules=targets), distinct)
+    inject_adapter_in_model(
+        LoraConfig(r=rank, lora_alpha=ADAPTER_SCALE * rank, target_modules=targets), distinct
+    )

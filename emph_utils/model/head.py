@@ -1,4 +1,4 @@
-"""From hidden states to logits: merge the layers, fuse each word's subwords, then one linear layer."""
+"""From hidden states to logits: merge the layers, fuse each word's subwords, one linear layer."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,9 @@ def merge_layers(states: Sequence[Tensor], merge: str) -> Tensor:
 
 def average_fusion(subwords: Tensor, batch: Batch) -> Tensor:
     """FPAI's Eq. 5, the mean over each word's subwords: (S, E) → (W, E)."""
-    totals = subwords.new_zeros(len(batch.sizes), subwords.shape[1]).index_add(0, batch.owners, subwords)
+    totals = subwords.new_zeros(len(batch.sizes), subwords.shape[1]).index_add(
+        0, batch.owners, subwords
+    )
     return totals / batch.sizes[:, None]
 
 
@@ -49,11 +51,16 @@ class Head(nn.Module):
         self.recipe = recipe
         width = hidden_size * (len(recipe.layers) if recipe.merge == "concat" else 1)
         self.dropout = Dropout(recipe.dropout)
-        self.output = nn.Linear(width + len(FEATURE_NAMES) * recipe.lexical_features, 1, bias=not recipe.position_bias)
-        self.position_bias = nn.Parameter(torch.zeros(BIAS_POSITIONS)) if recipe.position_bias else None
+        self.output = nn.Linear(
+            width + len(FEATURE_NAMES) * recipe.lexical_features, 1, bias=not recipe.position_bias
+        )
+        self.position_bias = (
+            nn.Parameter(torch.zeros(BIAS_POSITIONS)) if recipe.position_bias else None
+        )
         self.kernel = Linear(2 * width, width) if recipe.fusion == "cnn" else None
 
     def forward(self, states: Sequence[Tensor], batch: Batch) -> Tensor:
+        """The hidden states that the recipe reads, each (T, E) → logits."""
         x = merge_layers(states, self.recipe.merge).index_select(0, batch.subwords)
         if self.kernel is not None:
             x = cnn_fusion(x, batch, self.kernel)
@@ -71,9 +78,12 @@ class Head(nn.Module):
         return logits
 
     def spread(self, per_word: Tensor, batch: Batch) -> Tensor:
-        """Values of words, lined up with the logits: each subword gets its word's when subwords are scored."""
+        """Values of words, lined up with the logits: a scored subword gets its word's."""
         return per_word[batch.owners] if self.recipe.fusion == "none" else per_word
 
     def word_scores(self, logits: Tensor, batch: Batch) -> Tensor:
+        """Logits → a score from 0 to 1 for each word."""
         scores = logits.sigmoid()
-        return average_fusion(scores[:, None], batch)[:, 0] if self.recipe.fusion == "none" else scores
+        return (
+            average_fusion(scores[:, None], batch)[:, 0] if self.recipe.fusion == "none" else scores
+        )

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from emph_utils.errors import EmphError
 from emph_utils.model.batch import Batch, Grid
 from emph_utils.recipes import Recipe
 
@@ -13,7 +14,9 @@ __all__ = ["kl_loss", "listwise_loss", "mse_loss", "pairwise_ranking_loss"]
 def kl_loss(logits: Tensor, targets: Tensor) -> Tensor:
     """FPAI: the mean KL divergence from (y, 1 − y) to the prediction (σ(s), 1 − σ(s))."""
     predicted = functional.logsigmoid(torch.stack([logits, -logits], dim=1))
-    return functional.kl_div(predicted, torch.stack([targets, 1 - targets], dim=1), reduction="batchmean")
+    return functional.kl_div(
+        predicted, torch.stack([targets, 1 - targets], dim=1), reduction="batchmean"
+    )
 
 
 def mse_loss(logits: Tensor, targets: Tensor) -> Tensor:
@@ -22,26 +25,42 @@ def mse_loss(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def pairwise_ranking_loss(logits: Tensor, targets: Tensor, grid: Grid) -> Tensor:
-    """ERNIE's Eq. 1 within each sentence, −Σᵢⱼ max(yᵢ − yⱼ, 0) log σ(sᵢ − sⱼ) / N², averaged over sentences."""
-    s, y = logits.index_select(0, grid.index.flatten()).view_as(grid.index), targets[grid.index]  # (B, L)
-    gaps = (y[:, :, None] - y[:, None, :]).clamp(min=0) * (grid.filled[:, :, None] & grid.filled[:, None, :])
+    """ERNIE's Eq. 1, −Σᵢⱼ max(yᵢ − yⱼ, 0) log σ(sᵢ − sⱼ) / N², averaged over the sentences."""
+    s, y = (
+        logits.index_select(0, grid.index.flatten()).view_as(grid.index),
+        targets[grid.index],
+    )  # (B, L)
+    gaps = (y[:, :, None] - y[:, None, :]).clamp(min=0) * (
+        grid.filled[:, :, None] & grid.filled[:, None, :]
+    )
     terms = -gaps * functional.logsigmoid(s[:, :, None] - s[:, None, :])  # (B, L, L)
     return (terms.sum((1, 2)) / grid.filled.sum(1) ** 2).mean()
 
 
 def listwise_loss(logits: Tensor, targets: Tensor, grid: Grid) -> Tensor:
-    """The KL divergence from each word's share of its sentence's labels to its share of the scores σ(s).
+    """The KL divergence from each word's share of its sentence's labels to its share of σ(s).
 
-    Scores that equal the labels cost nothing, so it does not pull against the other losses. It is averaged over
-    sentences, and one without emphasis counts as 0.
+    Scores that equal the labels cost nothing, so it does not pull against the other losses. It is
+    averaged over sentences, and one without emphasis counts as 0.
     """
-    s, y = logits.index_select(0, grid.index.flatten()).view_as(grid.index), targets[grid.index] * grid.filled  # (B, L)
-    predicted = functional.logsigmoid(s).masked_fill(~grid.filled, torch.finfo(s.dtype).min).log_softmax(1)
+    s, y = (
+        logits.index_select(0, grid.index.flatten()).view_as(grid.index),
+        targets[grid.index] * grid.filled,
+    )  # (B, L)
+    predicted = (
+        functional.logsigmoid(s).masked_fill(~grid.filled, torch.finfo(s.dtype).min).log_softmax(1)
+    )
     return functional.kl_div(predicted, functional.normalize(y, p=1, dim=1), reduction="batchmean")
 
 
+LOSSES = {"kl": kl_loss, "mse": mse_loss}  # by `Recipe.loss`
+
+
 def recipe_loss(recipe: Recipe, logits: Tensor, targets: Tensor, batch: Batch) -> Tensor:
-    loss = kl_loss(logits, targets) if recipe.loss == "kl" else mse_loss(logits, targets)
+    """The recipe's loss for each word, plus its ranking losses by their weights."""
+    if recipe.loss not in LOSSES:
+        raise EmphError(f"The loss {recipe.loss!r} is not in model/losses.py's LOSSES.")
+    loss = LOSSES[recipe.loss](logits, targets)
     grid = batch.subword_grid if recipe.fusion == "none" else batch.word_grid
     if recipe.pairwise_weight:
         loss = loss + recipe.pairwise_weight * pairwise_ranking_loss(logits, targets, grid)

@@ -24,15 +24,21 @@ _INFERENCE_TOKENS = {"cpu": 1024, "cuda": 16384, "mps": 4096}
 
 
 class Network(nn.Module):
-    """Built in evaluation mode, on the CPU. Its new weights come from torch's global random stream."""
+    """Built in evaluation mode, on the CPU. New weights come from torch's global random stream."""
 
-    def __init__(self, recipe: Recipe, revision: str | None = None, precision: str = "float32") -> None:
+    def __init__(
+        self, recipe: Recipe, revision: str | None = None, precision: str = "float32"
+    ) -> None:
         super().__init__()
         self.recipe, self.precision = recipe, precision
-        with torch.random.fork_rng(devices=[]):  # how many numbers loading draws depends on the library's version
+        with torch.random.fork_rng(
+            devices=[]
+        ):  # how many numbers loading draws depends on the library's version
             backbone = load_backbone(recipe.backbone, revision)
         self.revision = backbone_revision(recipe.backbone, revision)
-        self.input_format = InputFormat(load_tokenizer(recipe.backbone, revision), recipe.query, recipe.pair_format)
+        self.input_format = InputFormat(
+            load_tokenizer(recipe.backbone, revision), recipe.query, recipe.pair_format
+        )
         self.head = Head(recipe, backbone.config.hidden_size)
         self.encoder = Encoder(backbone, recipe)
         self.cache: FrozenStates | None = None
@@ -40,19 +46,26 @@ class Network(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """Where the weights are."""
         return self.head.output.weight.device
 
     def encode(self, words: Sequence[str]) -> Encoded:
+        """A sentence as the model's input. One that is too long for the backbone is refused."""
         encoded = self.input_format.encode(words)
         if len(encoded.ids) > self.encoder.max_tokens:
             raise EmphError(
-                f"The sentence that starts {' '.join(words[:6])[:60]!r} makes {len(encoded.ids)} tokens, and "
-                f"{self.recipe.backbone} takes {self.encoder.max_tokens}. Split it into shorter sentences."
+                f"The sentence that starts {' '.join(words[:6])[:60]!r} makes "
+                f"{len(encoded.ids)} tokens, and {self.recipe.backbone} takes "
+                f"{self.encoder.max_tokens}. Split it into shorter sentences."
             )
         return encoded
 
     def _autocast(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self.precision == "float32" else torch.autocast(self.device.type, torch.bfloat16)
+        return (
+            nullcontext()
+            if self.precision == "float32"
+            else torch.autocast(self.device.type, torch.bfloat16)
+        )
 
     def _by_length(self, sentences: Sequence[Encoded]) -> Iterator[Batch]:
         """Batches of distinct sentences of like length, so that attention pads next to nothing."""
@@ -70,10 +83,16 @@ class Network(nn.Module):
         """Run the frozen layers on those of the sentences that `cache` lacks."""
         if self.cache is None or self.encoder.frozen_depth < 0:
             return
-        for batch in self._by_length([sentence for sentence in sentences if sentence.ids not in self.cache]):
+        for batch in self._by_length(
+            [sentence for sentence in sentences if sentence.ids not in self.cache]
+        ):
             with self._autocast():
-                states = self.encoder.frozen_states(batch).split([len(s.ids) for s in batch.sentences])
-            self.cache.update(zip((sentence.ids for sentence in batch.sentences), states, strict=True))
+                states = self.encoder.frozen_states(batch).split(
+                    [len(s.ids) for s in batch.sentences]
+                )
+            self.cache.update(
+                zip((sentence.ids for sentence in batch.sentences), states, strict=True)
+            )
 
     def forward(self, batch: Batch) -> Tensor:
         """Logits, one per word, or one per subword when the recipe has no fusion."""
@@ -99,4 +118,8 @@ class Network(nn.Module):
 
     def trained_tensors(self) -> dict[str, Tensor]:
         """A copy of everything that training changes."""
-        return {name: p.detach().to("cpu", copy=True) for name, p in self.named_parameters() if p.requires_grad}
+        return {
+            name: p.detach().to("cpu", copy=True)
+            for name, p in self.named_parameters()
+            if p.requires_grad
+        }

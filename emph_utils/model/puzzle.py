@@ -12,7 +12,9 @@ Tokenizer = Any  # a transformers tokenizer; naming its class would import trans
 
 def _encode(tokenizer: Tokenizer, texts: list[str]) -> list[list[int]]:
     # A literal "<mask>" or "</s>" in a text is ordinary characters.
-    return tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
+    return tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)[
+        "input_ids"
+    ]
 
 
 def puzzle_encode(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int]]:
@@ -28,7 +30,7 @@ def one_pass_encode(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int
 
 @dataclass(frozen=True)
 class Encoded:
-    """A model's whole input for one sentence. `ids`, `types` and `owners` have an entry per token."""
+    """A model's whole input for one sentence. All but `words` have an entry per token."""
 
     words: tuple[str, ...]
     ids: tuple[int, ...]
@@ -37,9 +39,11 @@ class Encoded:
 
 
 class InputFormat:
-    """Puts a sentence's subwords between the tokenizer's special tokens, after the query if there is one."""
+    """Puts a sentence's subwords between the tokenizer's special tokens, after any query."""
 
-    def __init__(self, tokenizer: Tokenizer, query: str | None = None, pair_format: str = "tokenizer") -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, query: str | None = None, pair_format: str = "tokenizer"
+    ) -> None:
         self.tokenizer = tokenizer
         self._unknown, self._special = tokenizer.unk_token_id, set(tokenizer.all_special_ids)
         # The tokenizer lays out a stand-in sentence once; real ones take its place.
@@ -54,13 +58,16 @@ class InputFormat:
             self._before = [*tokens[:first_segment], (tokenizer.cls_token_id, self._type)]
 
     def encode(self, words: Sequence[str]) -> Encoded:
-        words = [unicodedata.normalize("NFC", word) for word in words]  # a file may store an accent apart
-        # Some tokenizers drop zero-width and control characters, and every word needs a token to get a score.
+        """The whole input for these words, each of which gets at least one token."""
+        words = [
+            unicodedata.normalize("NFC", word) for word in words
+        ]  # a file may store an accent apart
+        # Some tokenizers drop zero-width and control characters, but every word needs a token.
         # SentencePiece finds special tokens in ordinary text, whatever it is told.
-        pieces = [
-            [self._unknown if token in self._special else token for token in ids] or [self._unknown]
-            for ids in one_pass_encode(self.tokenizer, words)
-        ]
+        pieces = []
+        for ids in one_pass_encode(self.tokenizer, words):
+            ordinary = [self._unknown if token in self._special else token for token in ids]
+            pieces.append(ordinary or [self._unknown])
         tokens = [
             *((token, kind, -1) for token, kind in self._before),
             *((token, self._type, word) for word, ids in enumerate(pieces) for token in ids),

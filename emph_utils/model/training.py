@@ -41,16 +41,22 @@ class Training:
     network: Network
     losses: list[list[float]] = field(default_factory=list)  # per epoch, per step
     held_out_scores: list[float] = field(default_factory=list)  # per epoch, as are the next two
-    held_out_losses: list[float] = field(default_factory=list)  # the mean squared error of word scores
+    held_out_losses: list[float] = field(
+        default_factory=list
+    )  # the mean squared error of word scores
     held_out_predictions: list[list[NDArray[np.float32]]] = field(default_factory=list)
-    best_tensors: dict[str, Tensor] | None = None  # kept on request, unless the best epoch is the final one
+    best_tensors: dict[str, Tensor] | None = (
+        None  # kept on request, unless the best epoch is the final one
+    )
     tokens: int = 0
     resumed_seconds: tuple[float, float] = (0.0, 0.0)  # clock and processor, before a resume
 
     @property
     def best_epoch(self) -> int:
-        """From 1: the first epoch with the highest held-out score, or the last if nothing was held out."""
-        return int(np.argmax(self.held_out_scores)) + 1 if self.held_out_scores else len(self.losses)
+        """From 1: the first epoch with the highest held-out score; with none held out, the last."""
+        return (
+            int(np.argmax(self.held_out_scores)) + 1 if self.held_out_scores else len(self.losses)
+        )
 
     @property
     def finished(self) -> bool:
@@ -69,25 +75,38 @@ def learning_rate_factor(schedule: str, step: int, steps: int) -> float:
 
 
 def make_optimizer(network: Network) -> torch.optim.Adam:
+    """Adam over the tuned weights, with the recipe's rate for each layer and for the output."""
     recipe, head, encoder = network.recipe, network.head, network.encoder
     rates: dict[Tensor, float] = dict.fromkeys(network.parameters(), recipe.learning_rate)
     stages = [nn.ModuleList([encoder.embeddings, encoder.projection]), *encoder.layers]
-    for n, stage in enumerate(stages, start=1):  # upwards, so ALBERT's shared layer ends with the highest one's rate
-        rates |= dict.fromkeys(stage.parameters(), recipe.learning_rate * recipe.layer_decay ** (len(stages) - n))
-    output = [*head.output.parameters(), *([] if head.position_bias is None else [head.position_bias])]
+    for n, stage in enumerate(
+        stages, start=1
+    ):  # upwards, so ALBERT's shared layer ends with the highest one's rate
+        rates |= dict.fromkeys(
+            stage.parameters(), recipe.learning_rate * recipe.layer_decay ** (len(stages) - n)
+        )
+    output = [
+        *head.output.parameters(),
+        *([] if head.position_bias is None else [head.position_bias]),
+    ]
     rates |= dict.fromkeys(output, recipe.output_learning_rate or recipe.learning_rate)
     rates = {parameter: rate for parameter, rate in rates.items() if parameter.requires_grad}
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in rates if rates[p] == rate], "lr": rate} for rate in dict.fromkeys(rates.values())
-    ]
+    by_rate: dict[float, list[Tensor]] = {}
+    for parameter, rate in rates.items():
+        by_rate.setdefault(rate, []).append(parameter)
+    groups = [{"params": parameters, "lr": rate} for rate, parameters in by_rate.items()]
     fused = network.device.type in ("cpu", "cuda", "mps")
-    return torch.optim.Adam(groups, recipe.learning_rate, recipe.adam_betas, recipe.adam_epsilon, fused=fused)
+    return torch.optim.Adam(
+        groups, recipe.learning_rate, recipe.adam_betas, recipe.adam_epsilon, fused=fused
+    )
 
 
 def step(network: Network, optimizer: torch.optim.Optimizer, examples: Sequence[Example]) -> Tensor:
     """One update. The loss stays on the device."""
     batch = pack([encoded for encoded, _ in examples], network.device)
-    targets = torch.from_numpy(np.concatenate([y for _, y in examples])).to(network.device, non_blocking=True)
+    targets = torch.from_numpy(np.concatenate([y for _, y in examples])).to(
+        network.device, non_blocking=True
+    )
     loss = recipe_loss(network.recipe, network(batch), network.head.spread(targets, batch), batch)
     loss.backward()
     optimizer.step()
@@ -96,6 +115,7 @@ def step(network: Network, optimizer: torch.optim.Optimizer, examples: Sequence[
 
 
 def make_example(network: Network, sentence: Sentence) -> Example:
+    """The sentence's input, and the targets that the recipe learns for its words."""
     targets = softmax_labels(sentence.gold) if network.recipe.softmax_labels else sentence.gold
     return network.encode(sentence.words), np.asarray(targets, dtype=np.float32)
 
@@ -107,26 +127,40 @@ def _draw_epochs(network: Network, sentences: Sequence[Sentence], seed: int) -> 
     examples: dict[Sentence, Example] = {}
     epochs = []
     for _ in range(recipe.epochs):
-        drawn = [augment(sentence, recipe, augmentation) for sentence in sentences] if recipe.augments else sentences
-        examples |= {sentence: make_example(network, sentence) for sentence in drawn if sentence not in examples}
+        drawn = (
+            [augment(sentence, recipe, augmentation) for sentence in sentences]
+            if recipe.augments
+            else sentences
+        )
+        examples |= {
+            sentence: make_example(network, sentence)
+            for sentence in drawn
+            if sentence not in examples
+        }
         epochs.append([examples[drawn[n]] for n in np.argsort(order.random(len(drawn)))])
     return epochs
 
 
-def _validate(training: Training, held_out: Sequence[Sentence], examples: Sequence[Example]) -> None:
+def _validate(
+    training: Training, held_out: Sequence[Sentence], examples: Sequence[Example]
+) -> None:
     predictions = training.network.predict([encoded for encoded, _ in examples])
     errors = np.concatenate(predictions) - np.concatenate([targets for _, targets in examples])
     if not np.isfinite(errors).all():
         raise EmphError("Training diverged: the model's scores are NaN. Lower the learning rate.")
     training.held_out_predictions.append(predictions)
-    training.held_out_scores.append(task_score(match_table([s.gold for s in held_out], predictions)))
+    training.held_out_scores.append(
+        task_score(match_table([s.gold for s in held_out], predictions))
+    )
     training.held_out_losses.append(float(np.mean(errors**2)))
 
 
-def _snapshot(training: Training, schedule: LambdaLR, seconds: tuple[float, float]) -> dict[str, Any]:
-    """All that later epochs depend on. A cached state's rounding depends on the batch that made it."""
+def _snapshot(
+    training: Training, schedule: LambdaLR, seconds: tuple[float, float]
+) -> dict[str, Any]:
+    """All that later epochs depend on, even the cache, whose rounding depends on its batches."""
     network = training.network
-    predictions = [[scores.tolist() for scores in epoch] for epoch in training.held_out_predictions]
+    predictions = [list(map(np.ndarray.tolist, epoch)) for epoch in training.held_out_predictions]
     return {
         **{name: getattr(training, name) for name in _LOGS},
         "held_out_predictions": predictions,
@@ -168,7 +202,9 @@ def train(
 ) -> Training:
     """Train a recipe, scoring `held_out` after each epoch.
 
-    `cache` may be shared by recipes whose frozen part is the same. `on_progress` gets the share of steps done.
+    `cache` may be shared by recipes whose frozen part is the same. `on_progress` gets the share
+    of steps done.
+
     A training of over ten minutes writes `state_file` after each epoch, and the same call resumes
     from it. The caller removes it.
     """
@@ -180,7 +216,8 @@ def train(
     network = Network(recipe, precision=precision)
     network.cache = {} if cache is None else cache
     epochs = _draw_epochs(network, sentences, seed)
-    network.encoder.tune_only_rows(token for examples in epochs for encoded, _ in examples for token in encoded.ids)
+    inputs = {encoded for examples in epochs for encoded, _ in examples}
+    network.encoder.tune_only_rows(token for encoded in inputs for token in encoded.ids)
     held_out_examples = [make_example(network, sentence) for sentence in held_out]
     training = Training(network)
     try:
@@ -189,7 +226,9 @@ def train(
         starts = range(0, len(sentences), recipe.batch_size)
         steps = len(starts) * recipe.epochs
         schedule = LambdaLR(optimizer, lambda n: learning_rate_factor(recipe.schedule, n, steps))
-        torch.manual_seed(seed + 2**31)  # dropout's stream does not depend on how many weights were drawn
+        torch.manual_seed(
+            seed + 2**31
+        )  # dropout's stream does not depend on how many weights were drawn
         if state_file:
             _resume(training, schedule, state_file)
 
@@ -206,11 +245,15 @@ def train(
             training.losses.append(torch.stack(losses).tolist())
             training.tokens += sum(len(encoded.ids) for encoded, _ in examples)
             if not np.isfinite(training.losses[-1]).all():
-                raise EmphError(f"Training diverged: the loss is NaN in epoch {epoch}. Lower the learning rate.")
+                raise EmphError(
+                    f"Training diverged: the loss is NaN in epoch {epoch}. Lower the learning rate."
+                )
             if held_out:
                 _validate(training, held_out, held_out_examples)
                 if keep_best and training.best_epoch == epoch:
-                    training.best_tensors = network.trained_tensors() if epoch < recipe.epochs else None
+                    training.best_tensors = (
+                        network.trained_tensors() if epoch < recipe.epochs else None
+                    )
             clock = training.resumed_seconds[0] + time.perf_counter() - started
             processor = training.resumed_seconds[1] + time.process_time() - started_cpu
             if state_file and clock / epoch * recipe.epochs > _LONG_RUN_SECONDS:
@@ -218,7 +261,8 @@ def train(
                 save_state(state_file, state, network.device)
     except torch.OutOfMemoryError as error:
         raise EmphError(
-            f"Out of memory while training {recipe.backbone}. Lower the recipe's batch_size (now {recipe.batch_size}) "
+            f"Out of memory while training {recipe.backbone}. "
+            f"Lower the recipe's batch_size (now {recipe.batch_size}) "
             "or tuned_layers, or choose a smaller backbone."
         ) from error
     network.eval()

@@ -1,49 +1,28 @@
 """The lab: ask it for an experiment, and it loads the runs that it has and trains the rest."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from emph_utils import paths
 from emph_utils.errors import EmphError
 from emph_utils.recipes import ERNIE, FPAI, Recipe
-from emph_utils.study._attempts import as_recorded, attempts
-from emph_utils.study._cluster import Unavailable
-from emph_utils.study._work import train_missing
+from emph_utils.study._runner.attempts import as_recorded, attempts
+from emph_utils.study._runner.planning import ask_for, records_at_hand
+from emph_utils.study._runner.work import training_forbidden
 from emph_utils.study.profiles import choose_profile, long_run_precision, requested_precision
-from emph_utils.study.records import Record, Store
-from emph_utils.study.results import Grid, Results
-from emph_utils.study.runs import Run, fold_runs
+from emph_utils.study.records import Store
+from emph_utils.study.results import OWN_NOISE_SEEDS, Results, repeat_groups
+from emph_utils.study.runs import Grid, Run, fold_runs, map_grid, runs_of
+from emph_utils.study.statistics import RunNoise, run_noise
 
 __all__ = ["Lab"]
 
 _BASELINES = {"fpai": FPAI, "ernie": ERNIE}
 _NOISE_SEEDS = 3
 _TRIAL_FOLDS = 3
-
-
-@dataclass(frozen=True)
-class Plan:
-    runs: list[Run] = field(default_factory=list)
-    optional: list[Run] = field(default_factory=list)  # used if they are at hand, and trained only on request
-    grids: list[tuple[str, Grid]] = field(default_factory=list)  # all of them, by recipe
-
-
-_planned: ContextVar[Plan | None] = ContextVar("planned", default=None)
-
-
-@contextmanager
-def planning() -> Iterator[Plan]:
-    """Within this block, labs only list the runs that they are asked for, and their results are empty."""
-    plan = Plan()
-    token = _planned.set(plan)
-    try:
-        yield plan
-    finally:
-        _planned.reset(token)
 
 
 def _check_counts(folds: int | None, seeds: int | None) -> None:
@@ -80,6 +59,7 @@ class Lab:
         self._fresh, self._folds, self._seeds = fresh, folds, seeds
 
     def store(self, fresh: bool = False) -> Store:
+        """Where records are read and written. `fresh` sets the shipped ones aside."""
         return Store(self.out / "runs", None if fresh or self._fresh else paths.RECORDED_RUNS)
 
     def cross_validate(
@@ -91,56 +71,82 @@ class Lab:
         fresh: bool = False,
         optional: bool | Collection[str] = False,
     ) -> Results:
-        """Out-of-fold predictions of each recipe, exactly as given: reduce a paper's with `profile.adapt` first.
+        """Out-of-fold predictions of each recipe, as given: `profile.adapt` a paper's first.
 
-        Folds and seeds default to the profile's. `optional` names some recipes, or is True for all. Under `cpu` these
-        are "not run" unless their runs ship with the project or `emph reproduce --train-all` has trained them.
+        Folds and seeds default to the profile's. `optional` names some recipes, or is True for all.
+        Under `cpu` these are "not run" unless their runs ship with the project or
+        `emph reproduce --train-all` has trained them.
         """
-        return self._results(self._grids(recipes, folds, seeds, self.profile.pools_dev), fresh, optional)
+        return self._results(
+            self._grids(recipes, folds, seeds, self.profile.pools_dev), fresh, optional
+        )
 
     def fold_ensembles(self, recipes: Mapping[str, Recipe], *, fresh: bool = False) -> Results:
         """Cross-validation on train alone, in which every model also predicts dev and test."""
         grids = self._grids(recipes, None, None, pools_dev=False)
-        return self._results({n: [[r.predicting for r in rs] for rs in grid] for n, grid in grids.items()}, fresh)
+        for name, grid in grids.items():
+            grids[name] = map_grid(lambda run: run.predicting, grid)
+        return self._results(grids, fresh)
 
-    def first_fold(self, recipes: Mapping[str, Recipe], *, fresh: bool = False, optional: bool = False) -> Results:
+    def first_fold(
+        self, recipes: Mapping[str, Recipe], *, fresh: bool = False, optional: bool = False
+    ) -> Results:
         """The first run of each fold ensemble, for recipes too long to cross-validate."""
         grids = self._grids(recipes, None, None, pools_dev=False)
-        return self._results({name: [[grid[0][0].predicting]] for name, grid in grids.items()}, fresh, optional)
+        return self._results(
+            {name: [[grid[0][0].predicting]] for name, grid in grids.items()}, fresh, optional
+        )
 
     def train_to_dev(
-        self, recipes: Mapping[str, Recipe], *, seeds: int = 1, fresh: bool = False, optional: bool = False
+        self,
+        recipes: Mapping[str, Recipe],
+        *,
+        seeds: int = 1,
+        fresh: bool = False,
+        optional: bool = False,
     ) -> Results:
-        """A model of each recipe and seed, which predicts dev and test. To stop early, it holds out 1/8 of train."""
+        """A model of each recipe and seed, which predicts dev and test.
+
+        To stop early, it holds out an eighth of train.
+        """
         _check_experiment(recipes, None, seeds)
         train, splits = self.corpus.train, {"dev": self.corpus.dev, "test": self.corpus.test}
 
         def one(recipe: Recipe, seed: int) -> Run:
             if recipe.pseudo_labels != "none":
-                raise EmphError("Pseudo labels come from fold models: use fold_ensembles or cross_validate.")
+                raise EmphError(
+                    "Pseudo labels come from fold models: use fold_ensembles or cross_validate."
+                )
             if recipe.patience:
                 return fold_runs(recipe, train, 8, seed, splits)[0]
             return Run(recipe, train, seed=seed, splits=splits)
 
-        grids = {name: [[one(recipe, n).predicting] for n in range(seeds)] for name, recipe in recipes.items()}
-        return self._results(grids, fresh, optional)
+        grids: dict[str, Grid] = {}
+        for name, recipe in recipes.items():
+            grids[name] = [[one(recipe, seed).predicting] for seed in range(seeds)]
+        return self._results(grids, fresh, optional, with_noise=False)
 
     def distil(self, student: Recipe, teachers: Collection[Recipe]) -> Results:
-        """Cross-validation on train alone of `student`, "plain" and "distilled" from the teachers' fold models.
+        """Cross-validation on train alone of `student`, "plain" and "distilled" from `teachers`.
 
-        Some of those models trained on the student's held-out fold, so its gain is an optimistic estimate.
+        Some of the teachers' fold models trained on the student's held-out fold, so its gain is an
+        optimistic estimate.
         """
         if not teachers or any(recipe.pseudo_labels != "none" for recipe in (student, *teachers)):
-            raise EmphError("Distillation needs at least one teacher, and recipes without pseudo labels.")
+            raise EmphError(
+                "Distillation needs at least one teacher, and recipes without pseudo labels."
+            )
         recipes = {str(n): recipe for n, recipe in enumerate((student, *teachers))}
         plain, *others = self._grids(recipes, None, None, pools_dev=False).values()
-        taught = [
-            [replace(run, teachers=tuple(t for grid in others for t in grid[seed]), distils=True) for run in runs]
-            for seed, runs in enumerate(plain)
-        ]
+        taught = []
+        for seed, runs in enumerate(plain):
+            fold_models = tuple(runs_of([grid[seed] for grid in others]))
+            taught.append([replace(run, teachers=fold_models, distils=True) for run in runs])
         return self._results({"plain": plain, "distilled": taught})
 
-    def as_published(self, recipes: Mapping[str, Recipe], *, folds: int, first_fold: bool = False) -> Results:
+    def as_published(
+        self, recipes: Mapping[str, Recipe], *, folds: int, first_fold: bool = False
+    ) -> Results:
         """Cross-validation over train and dev together, under one seed. Every model predicts test.
 
         The lab's `folds` and `seeds` do not apply. A fold that collapses to a constant is retried
@@ -157,11 +163,11 @@ class Lab:
         store, asked = self.store(), set[str]()
         while True:  # a run that has just collapsed adds its retry
             grids = self._with_retries(rows, store)
-            runs = _all_runs(grids)
+            runs = runs_of(*grids.values())
             if asked.issuperset(run.key for run in runs):
-                return Results(grids, _records(runs, store), None)
+                return Results(grids, records_at_hand(grids, store), None)
             asked.update(run.key for run in runs)
-            _ask(grids, [] if self.profile.name == "cpu" else runs, store)
+            ask_for(grids, [] if self.profile.name == "cpu" else runs, store)
 
     def trial(self, recipes: Mapping[str, Recipe]) -> Results:
         """One float32 run of each recipe on a third of train held out, to settle a setting.
@@ -175,14 +181,12 @@ class Lab:
             for name, recipe in recipes.items()
         }
         store = self.store()
-        _ask(grids, self._needed(grids, optional=True), store)
-        return Results(grids, _records(_all_runs(grids), store), None)
+        ask_for(grids, self._needed(grids, optional=True), store)
+        return Results(grids, records_at_hand(grids, store), None)
 
     def seed_study(self, system: str) -> Results:
-        """A system's baseline under three seeds or more. It gives the seed variance in that system's intervals."""
-        recipes = {"baseline": self.profile.adapt(_BASELINES[system])}
-        seeds = max(_NOISE_SEEDS, self._seeds or self.profile.protocols[system].seeds)
-        return self._results(self._grids(recipes, None, None, self.profile.pools_dev, exact_seeds=seeds))
+        """A system's baseline under three seeds or more: the seed variance of its intervals."""
+        return self._results({"baseline": self._baseline(system)})
 
     def _grids(
         self,
@@ -193,19 +197,17 @@ class Lab:
         exact_seeds: int | None = None,
     ) -> dict[str, Grid]:
         _check_experiment(recipes, folds, seeds)
-        protocol = self.profile.protocols[next(iter(recipes.values())).system]  # one for all, so that rows pair up
-        protocol = replace(
-            protocol,
-            folds=self._folds or folds or protocol.folds,
-            seeds=exact_seeds or self._seeds or seeds or protocol.seeds,
-        )
+        first = next(iter(recipes.values()))
+        protocol = self.profile.protocols[first.system]  # one for all, so that rows pair up
+        folds = self._folds or folds or protocol.folds
+        seeds = exact_seeds or self._seeds or seeds or protocol.seeds
         corpus = self.corpus
         sentences = corpus.train + corpus.dev if pools_dev else corpus.train
         splits = {"test": corpus.test} if pools_dev else {"dev": corpus.dev, "test": corpus.test}
-        return {
-            name: [fold_runs(recipe, sentences, protocol.folds, n, splits) for n in range(protocol.seeds)]
-            for name, recipe in recipes.items()
-        }
+        grids: dict[str, Grid] = {}
+        for name, recipe in recipes.items():
+            grids[name] = [fold_runs(recipe, sentences, folds, n, splits) for n in range(seeds)]
+        return grids
 
     def _with_retries(self, rows: Mapping[str, Sequence[Run]], store: Store) -> dict[str, Grid]:
         def precision() -> str:
@@ -224,44 +226,56 @@ class Lab:
     def _needed(self, grids: Mapping[str, Grid], optional: bool | Collection[str]) -> list[Run]:
         """All the runs but, under `cpu`, the optional ones that do not ship with the project."""
         if self.profile.name != "cpu" or not optional:
-            return _all_runs(grids)
+            return runs_of(*grids.values())
         spared, shipped = grids if optional is True else optional, Store(paths.RECORDED_RUNS)
         needed = []
         for name, grid in grids.items():
-            needed += [run for run in _all_runs({name: grid}) if name not in spared or shipped.find(run)]
+            needed += [run for run in runs_of(grid) if name not in spared or shipped.find(run)]
         return needed
 
     def _results(
-        self, grids: Mapping[str, Grid], fresh: bool = False, optional: bool | Collection[str] = False
+        self,
+        grids: Mapping[str, Grid],
+        fresh: bool = False,
+        optional: bool | Collection[str] = False,
+        with_noise: bool = True,
     ) -> Results:
+        """Train what is missing. `with_noise` includes the seed study that the intervals need."""
         store = self.store(fresh)
-        if self.profile.mixed_precision:
-            settle = partial(as_recorded, store=store, precision=self.profile.precision)
-            grids = {name: [list(map(settle, runs)) for runs in grid] for name, grid in grids.items()}
-        runs = _all_runs(grids)
-        unavailable = _ask(grids, self._needed(grids, optional), store)
-        records = _records(runs, store)
+        grids = self._as_recorded(grids, store)
+        runs, needed = runs_of(*grids.values()), self._needed(grids, optional)
+        unavailable = ask_for(grids, needed, store)
+        records = records_at_hand(grids, store)
         if unavailable and not records and not optional:
             raise next(iter(unavailable.values()))
-        return Results(grids, records, lambda: self.seed_study(runs[0].recipe.system).noise)
 
+        system, seeds = runs[0].recipe.system, len(next(iter(grids.values())))
+        if with_noise and seeds < OWN_NOISE_SEEDS and not training_forbidden():
+            baseline = self._baseline(system)
+            listed = {f"{system} baseline, for the seed noise": baseline}
+            ask_for(listed, runs_of(baseline) if needed or records else [], self.store())
+        return Results(grids, records, partial(self._recorded_noise, system))
 
-def _all_runs(grids: Mapping[str, Grid]) -> list[Run]:
-    return [run for grid in grids.values() for runs in grid for run in runs]
+    def _as_recorded(self, grids: Mapping[str, Grid], store: Store) -> Mapping[str, Grid]:
+        if not self.profile.mixed_precision:
+            return grids
+        settle = partial(as_recorded, store=store, precision=self.profile.precision)
+        return {name: map_grid(settle, grid) for name, grid in grids.items()}
 
+    def _baseline(self, system: str) -> Grid:
+        recipes = {"baseline": self.profile.adapt(_BASELINES[system])}
+        seeds = max(_NOISE_SEEDS, self._seeds or self.profile.protocols[system].seeds)
+        grids = self._grids(recipes, None, None, self.profile.pools_dev, exact_seeds=seeds)
+        return self._as_recorded(grids, self.store())["baseline"]
 
-def _ask(grids: Mapping[str, Grid], needed: Sequence[Run], store: Store) -> Unavailable:
-    """Train the needed runs or, while planning, list them and the rest."""
-    plan = _planned.get()
-    if plan is None:
-        return train_missing(needed, store)
-    plan.grids.extend(grids.items())
-    plan.runs.extend(needed)
-    plan.optional.extend(run for run in _all_runs(grids) if run not in needed)
-    return {}
-
-
-def _records(runs: Sequence[Run], store: Store) -> dict[str, Record]:
-    """Those that the store has, by key; none while planning."""
-    found = {} if _planned.get() else {run.key: store.find(run) for run in runs}
-    return {key: record for key, record in found.items() if record}
+    def _recorded_noise(self, system: str) -> RunNoise:
+        """The seed study's noise, from the records at hand. This never trains."""
+        grids = {"baseline": self._baseline(system)}
+        study = Results(grids, records_at_hand(grids, self.store()), None)
+        if study.complete:
+            return run_noise(
+                study.seed_matches("baseline"), repeat_groups(study.sentences), study.folds
+            )
+        advice = f"lab.seed_study({system!r}) trains the runs that measure it"
+        print(f"These intervals leave out the seed's luck: {advice}.", file=sys.stderr)
+        return RunNoise(0.0, 0.0, 0)

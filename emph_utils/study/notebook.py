@@ -18,7 +18,12 @@ __all__ = ["flag", "start"]
 
 
 def start(
-    notebook: str, profile: str | None, out: str | None, fresh: bool | str, folds: int | None, seeds: int | None
+    notebook: str,
+    profile: str | None,
+    out: str | None,
+    fresh: bool | str,
+    folds: int | None,
+    seeds: int | None,
 ) -> tuple[Lab, Report]:
     """Check the notebook's parameters, and open its lab and its report."""
     if shell := get_ipython():
@@ -32,7 +37,7 @@ def start(
 
 
 def flag(name: str, value: bool | str) -> bool:
-    """A yes-or-no parameter. From `-p name false`, papermill makes a string, which Python would take for true."""
+    """A yes-or-no parameter. Papermill passes `-p name false` as a string, which is truthy."""
     meanings = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
     if str(value).lower() not in meanings:
         raise EmphError(f"The parameter {name} must be true or false, not {value!r}.")
@@ -40,14 +45,19 @@ def flag(name: str, value: bool | str) -> bool:
 
 
 def check_parameter_names(cells: list[str]) -> None:
-    """Papermill only warns of a misspelt parameter. Its injected cell follows the `parameters` cell: compare them."""
+    """Papermill only warns of a misspelt parameter, so compare its cell with the one before it."""
     for declared, injected in pairwise(cells):
-        if injected.startswith("# Parameters\n") and "profile" in (known := _assigned(declared)):
+        known = _assigned(declared) if injected.startswith("# Parameters\n") else []
+        if "profile" in known:
             for name in _assigned(injected):
                 if name not in known:
-                    raise EmphError(f"This notebook has no parameter {name!r}. It has: {', '.join(known)}.")
+                    raise EmphError(
+                        f"This notebook has no parameter {name!r}. It has: {', '.join(known)}."
+                    )
 
 
 def _assigned(source: str) -> list[str]:
     nodes = ast.walk(ast.parse(source))
-    return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    return [
+        node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    ]

@@ -13,37 +13,76 @@ from matplotlib.ticker import MaxNLocator
 from emph_utils.metrics import Scores
 from emph_utils.study.results import Results
 
-__all__ = ["BLUE", "GREEN", "ORANGE", "RED", "learning_curves", "plot_intervals", "plot_sentence", "plot_stages"]
+__all__ = [
+    "BLUE",
+    "GREEN",
+    "ORANGE",
+    "RED",
+    "learning_curves",
+    "plot_intervals",
+    "plot_sentence",
+    "plot_stages",
+]
 
 BLUE, ORANGE, GREEN, RED = sns.color_palette("colorblind", 4)
 
 
 def use_theme() -> None:
-    options = {"figure.constrained_layout.use": True, "figure.figsize": (8, 3.5), "grid.color": "0.92"}
-    sns.set_theme(style="whitegrid", palette="colorblind", font="DejaVu Sans", font_scale=0.9, rc=options)
+    """Set the one theme that every figure has."""
+    options = {
+        "figure.constrained_layout.use": True,
+        "figure.figsize": (8, 3.5),
+        "grid.color": "0.92",
+    }
+    sns.set_theme(
+        style="whitegrid", palette="colorblind", font="DejaVu Sans", font_scale=0.9, rc=options
+    )
     plt.rcParams["text.parse_math"] = False  # a sentence may hold dollar signs
 
 
 def plot_sentence(ax: Axes, words: Sequence[str], rows: Mapping[str, Scores]) -> Axes:
     """A sentence's words, with one shaded row of scores under them for each entry."""
     frame = pd.DataFrame(np.array(list(rows.values())), index=list(rows), columns=list(words))
-    sns.heatmap(frame, ax=ax, vmin=0, vmax=1, cmap="Blues", annot=True, fmt=".2f", cbar=False, linewidths=2)
+    sns.heatmap(
+        frame, ax=ax, vmin=0, vmax=1, cmap="Blues", annot=True, fmt=".2f", cbar=False, linewidths=2
+    )
     ax.xaxis.tick_top()
     ax.tick_params(length=0, labelrotation=0)
     return ax
 
 
-def plot_intervals(ax: Axes, table: pd.DataFrame, column: str = "difference", paper: str | None = None) -> Axes:
-    """A dot with its interval for each row, from `column`, "low" and "high"; `paper` names the paper's column."""
+def plot_intervals(
+    ax: Axes, table: pd.DataFrame, column: str = "difference", paper: str | None = None
+) -> Axes:
+    """A dot for each row's `column`, from "low" to "high". `paper` names the paper's column."""
     rows = np.arange(len(table))
     errors = [table[column] - table["low"], table["high"] - table[column]]
-    ax.errorbar(table[column], rows, xerr=errors, fmt="o", color=BLUE, capsize=3, label="ours, with 95% interval")
+    ax.errorbar(
+        table[column],
+        rows,
+        xerr=errors,
+        fmt="o",
+        color=BLUE,
+        capsize=3,
+        label="ours, with 95% interval",
+    )
     if paper and table[paper].notna().any():
-        ax.plot(table[paper], rows, "D", color=ORANGE, markerfacecolor="none", markeredgewidth=1.5, label="the paper's")
+        ax.plot(
+            table[paper],
+            rows,
+            "D",
+            color=ORANGE,
+            markerfacecolor="none",
+            markeredgewidth=1.5,
+            label="the paper's",
+        )
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     if column == "difference":
         ax.axvline(0, color="0.3", linewidth=1)
-    ax.set_yticks(rows, [f"{name} (not run)" if pd.isna(value) else name for name, value in table[column].items()])
+    ax.set_yticks(
+        rows,
+        [f"{name} (not run)" if pd.isna(value) else name for name, value in table[column].items()],
+    )
     ax.set_ylim(len(table) - 0.5, -0.5)
     ax.xaxis.set_major_locator(MaxNLocator(6))
     return ax
@@ -52,26 +91,44 @@ def plot_intervals(ax: Axes, table: pd.DataFrame, column: str = "difference", pa
 def plot_stages(ax: Axes, stages: Sequence[tuple[str, str]]) -> Axes:
     """A model as a column of boxes, read downwards, each with a note beside it."""
     for row, (name, note) in enumerate(stages):
-        ax.add_patch(plt.Rectangle((0, row - 0.3), 0.42, 0.6, facecolor=(*BLUE, 0.12), edgecolor=BLUE))
+        ax.add_patch(
+            plt.Rectangle((0, row - 0.3), 0.42, 0.6, facecolor=(*BLUE, 0.12), edgecolor=BLUE)
+        )
         ax.text(0.21, row, name, ha="center", va="center")
         ax.text(0.45, row, note, va="center", color="0.3")
         if row:
-            ax.annotate("", (0.21, row - 0.3), (0.21, row - 0.7), arrowprops={"arrowstyle": "->", "color": "0.3"})
+            ax.annotate(
+                "",
+                (0.21, row - 0.3),
+                (0.21, row - 0.7),
+                arrowprops={"arrowstyle": "->", "color": "0.3"},
+            )
     ax.set(xlim=(-0.01, 1), ylim=(len(stages) - 0.5, -0.5))
     ax.axis("off")
     return ax
 
 
 def learning_curves(results: Results, name: str, title: str) -> Figure:
-    """Every run's training loss, smoothed over a quarter of an epoch, and its held-out score after each epoch."""
+    """Every run's training loss, smoothed over a quarter of an epoch, and its held-out scores."""
     figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.2))
     for _, record in results.records(name):
         steps = len(record.curve["train_loss"][0])
-        losses = pd.Series(np.concatenate(record.curve["train_loss"])).rolling(max(1, steps // 4)).mean()
+        losses = (
+            pd.Series(np.concatenate(record.curve["train_loss"])).rolling(max(1, steps // 4)).mean()
+        )
         left.plot((losses.index + 1) / steps, losses, color=BLUE, alpha=0.6, linewidth=1)
     left.set(xlabel="epoch", ylabel="training loss", ylim=(0, None), xlim=(0, None))
     curves = results.curves().query("recipe == @name").astype({"fold": str})
-    sns.lineplot(curves, x="epoch", y="held_out_score", hue="fold", units="seed", estimator=None, marker="o", ax=right)
+    sns.lineplot(
+        curves,
+        x="epoch",
+        y="held_out_score",
+        hue="fold",
+        units="seed",
+        estimator=None,
+        marker="o",
+        ax=right,
+    )
     right.set(ylabel="score on the held-out fold")
     right.xaxis.set_major_locator(MaxNLocator(integer=True))
     sns.move_legend(right, "upper left", bbox_to_anchor=(1, 1), frameon=False)

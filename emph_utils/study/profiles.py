@@ -17,12 +17,16 @@ PRECISIONS = ("float32", "bfloat16")
 
 @dataclass(frozen=True)
 class Protocol:
+    """A cross-validation's size."""
+
     folds: int
     seeds: int = 1
 
 
 @dataclass(frozen=True)
 class Profile:
+    """How much of each paper's protocol is run, and on what data."""
+
     name: str
     caption: str  # printed on every figure
     protocols: Mapping[str, Protocol]  # by a recipe's `system`
@@ -36,6 +40,7 @@ class Profile:
         return replace(recipe, **{**self.reduction, **(self.all_layers if all_layers else {})})
 
     def load_corpus(self) -> Corpus:
+        """The sample under `quick`, and otherwise the corpus."""
         return load_sample() if self.name == "quick" else load_corpus()
 
     def precision(self) -> str:
@@ -60,7 +65,7 @@ def long_run_precision() -> str:
     return fastest_precision(pick_device())
 
 
-# A short run needs a higher rate than the papers', a warm-up to bear it, and an output layer that learns faster still.
+# A short run needs a higher rate than the papers', a warm-up to bear it, and a faster output layer.
 _SHORT = {"epochs": 2, "batch_size": 16, "schedule": "linear", "output_learning_rate": 1e-3}
 
 PROFILES = {
@@ -69,7 +74,11 @@ PROFILES = {
         caption="quick profile: model-labelled sample, not a result",
         protocols={"fpai": Protocol(folds=2), "ernie": Protocol(folds=2)},
         reduction=_SHORT
-        | {"backbone": "sentence-transformers/all-MiniLM-L12-v2", "tuned_layers": 1, "learning_rate": 1e-3},
+        | {
+            "backbone": "sentence-transformers/all-MiniLM-L12-v2",
+            "tuned_layers": 1,
+            "learning_rate": 1e-3,
+        },
         all_layers={"tuned_layers": None, "learning_rate": 2e-4, "epochs": 1},
     ),
     "cpu": Profile(
@@ -92,13 +101,16 @@ PROFILES = {
 
 
 def choose_profile(name: str | None = None) -> Profile:
-    """The one named, or EMPH_PROFILE's; failing both, `cpu` if the corpus can be had and `quick` if not."""
+    """The one named, or EMPH_PROFILE's; else `cpu` if the corpus can be had, or else `quick`."""
     name = name or os.environ.get("EMPH_PROFILE")
     if not name:
         try:
             load_corpus()
         except CorpusUnavailableError as error:
-            print(f"{error}\nUsing the quick profile, on the sample: its numbers are not results.", file=sys.stderr)
+            print(
+                f"{error}\nUsing the quick profile, on the sample: its numbers are not results.",
+                file=sys.stderr,
+            )
             return PROFILES["quick"]
         return PROFILES["cpu"]
     if name not in PROFILES:

@@ -1,4 +1,4 @@
-"""A notebook's tables, figures and verdicts: shown in the notebook, and saved under the lab's `out` folder."""
+"""A notebook's tables, figures and verdicts: shown there, and saved in the lab's `out` folder."""
 
 import inspect
 import io
@@ -11,17 +11,28 @@ from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
 from emph_utils import paths
-from emph_utils._files import write_atomically
+from emph_utils._io.files import write_atomically
 from emph_utils.study.lab import Lab
 from emph_utils.study.statistics import Estimate
 
 __all__ = ["Report"]
 
-CLAIM_COLUMNS = ["id", "claim", "paper", "ours", "low", "high", "verdict", "notebook", "profile", "protocol"]
+CLAIM_COLUMNS = [
+    "id",
+    "claim",
+    "paper",
+    "ours",
+    "low",
+    "high",
+    "verdict",
+    "notebook",
+    "profile",
+    "protocol",
+]
 
 
 class Report:
-    """Files are named after the notebook's number: figure "curves" of notebook 03 is figures/03_curves.png."""
+    """Files take the notebook's number: notebook 03's figure "curves" is figures/03_curves.png."""
 
     def __init__(self, lab: Lab, notebook: str) -> None:
         self._out, self._profile, self._notebook = lab.out, lab.profile, notebook
@@ -37,6 +48,7 @@ class Report:
         self.say(f"```python\n{inspect.getsource(function)}```")
 
     def table(self, frame: pd.DataFrame, name: str, digits: int = 4) -> None:
+        """Show a table, and save it as CSV."""
         self.save_table(frame, f"{self._notebook}_{name}")
         self.show(frame, digits)
         if "note" in frame and (frame["note"] == "not run").any():
@@ -46,27 +58,43 @@ class Report:
         """Without saving it. Missing values are shown blank."""
         shown = frame.drop(columns="profile", errors="ignore").astype(object)
         for column in frame.select_dtypes("float"):
-            shown[column] = frame[column].map(lambda x: f"{round(x, digits) + 0:.{digits}f}", na_action="ignore")
-        display(shown.where(shown.notna(), "").rename_axis(columns=f"{profile or self._profile.name} profile"))
+            shown[column] = frame[column].map(
+                lambda x: f"{round(x, digits) + 0:.{digits}f}", na_action="ignore"
+            )
+        display(
+            shown.where(shown.notna(), "").rename_axis(
+                columns=f"{profile or self._profile.name} profile"
+            )
+        )
 
     def not_run(self, what: str) -> None:
         """Say that some runs are missing, and how to get them. `what` is a plural."""
-        command = f"emph reproduce --profile {self._profile.name} --only {self._notebook} --train-all"
-        self.say(f"{what} have no record. `{command}` trains them; add `--plan` to see how long that takes.")
+        command = (
+            f"emph reproduce --profile {self._profile.name} --only {self._notebook} --train-all"
+        )
+        self.say(
+            f"{what} have no record. `{command}` trains them; "
+            "add `--plan` to see how long that takes."
+        )
 
     def save_table(self, frame: pd.DataFrame, stem: str) -> None:
+        """Write tables/`stem`.csv, with a column for the profile."""
         frame = frame.assign(profile=self._profile.name)
         text = frame.to_csv(index=any(frame.index.names), float_format="%.6g", lineterminator="\n")
         write_atomically(self._out / "tables" / f"{stem}.csv", text.encode())
 
     def figure(self, figure: Figure, name: str, caption: str | None = None) -> None:
-        """`caption` replaces the profile's in the corner. The titles serve as the picture's alternative text."""
-        figure.text(1, 0, caption or self._profile.caption, ha="right", va="top", fontsize=8, color="0.4")
+        """Show and save it. `caption` replaces the profile's, and its titles are its alt text."""
+        figure.text(
+            1, 0, caption or self._profile.caption, ha="right", va="top", fontsize=8, color="0.4"
+        )
         png = io.BytesIO()
         figure.savefig(png, dpi=110, bbox_inches="tight", metadata={"Software": None})
         plt.close(figure)
         write_atomically(self._out / "figures" / f"{self._notebook}_{name}.png", png.getvalue())
-        titles = figure.get_suptitle() or "; ".join(filter(None, (ax.get_title() for ax in figure.axes)))
+        titles = figure.get_suptitle() or "; ".join(
+            filter(None, (ax.get_title() for ax in figure.axes))
+        )
         display(Image(png.getvalue(), alt=titles or name))
 
     def claim(
@@ -84,7 +112,13 @@ class Report:
         `published` says that the experiment follows the paper's protocol under any profile.
         """
         verdict = "not a result" if self._profile.name == "quick" else verdict
-        row: dict[str, Any] = {"id": id, "claim": claim, "paper": paper, "ours": ours, "verdict": verdict}
+        row: dict[str, Any] = {
+            "id": id,
+            "claim": claim,
+            "paper": paper,
+            "ours": ours,
+            "verdict": verdict,
+        }
         row["protocol"] = "published" if published else self._protocol
         caption = self._profile.caption
         if published and self._profile.name == "cpu":
@@ -100,11 +134,14 @@ class Report:
                 side = "inside" if ours.low <= paper <= ours.high else "outside"
                 text += f" The paper's figure, {paper:g}, lies {side} that interval."
             if verdict == "not resolved":
-                text += f" The smallest effect that this experiment would reliably see is {ours.detectable:.4f}."
+                text += " The smallest effect that this experiment would reliably see is "
+                text += f"{ours.detectable:.4f}."
         else:
             text += f" We measure {ours:.4g}."
         self._claims[id] = row | {"notebook": self._notebook}
-        self.save_table(pd.DataFrame(self._claims.values(), columns=CLAIM_COLUMNS), f"{self._notebook}_claims")
+        self.save_table(
+            pd.DataFrame(self._claims.values(), columns=CLAIM_COLUMNS), f"{self._notebook}_claims"
+        )
         self.say(text)
 
     def all_claims(self) -> pd.DataFrame:

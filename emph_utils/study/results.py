@@ -1,4 +1,4 @@
-"""An experiment's records as scores, tables and ensembles. Every score is recomputed from predictions."""
+"""An experiment's records as scores, tables and ensembles, all recomputed from predictions."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -11,21 +11,30 @@ from emph_utils.errors import EmphError
 from emph_utils.metrics import Scores, match_table, task_score
 from emph_utils.sentence import Sentence
 from emph_utils.study.records import Epoch, Record
-from emph_utils.study.runs import Run, Sentences
-from emph_utils.study.statistics import NOT_RUN, Estimate, RunNoise, estimate, estimate_over_folds, run_noise
+from emph_utils.study.runs import Grid, Run, Sentences, runs_of
+from emph_utils.study.statistics import (
+    NOT_RUN,
+    Estimate,
+    RunNoise,
+    estimate,
+    estimate_over_folds,
+    run_noise,
+)
 
 __all__ = ["Results", "average", "matches", "repeat_groups", "score_table"]
 
 Predictions = list[NDArray[np.float64]]  # for each sentence, a score per word
-Grid = Sequence[Sequence[Run]]  # by seed, then by fold
+OWN_NOISE_SEEDS = 3  # with fewer, an experiment borrows its system's seed study
 _SCORE_COLUMNS = ["match_1", "match_2", "match_3", "match_4", "score", "low", "high"]
 
 
 def matches(sentences: Sequence[Sentence], predictions: Sequence[Scores]) -> NDArray[np.float64]:
+    """Match_1 to Match_4 of each sentence; NaN where one is too short to count."""
     return match_table([sentence.gold for sentence in sentences], predictions)
 
 
 def repeat_groups(sentences: Sequence[Sentence]) -> list[str]:
+    """For each sentence, a value that it shares with its repeats."""
     return [sentence.repeat_key for sentence in sentences]
 
 
@@ -34,14 +43,21 @@ def average(members: Sequence[Predictions]) -> Predictions:
     return [np.mean(scores, axis=0) for scores in zip(*members, strict=True)]
 
 
-def score_table(sentences: Sequence[Sentence], systems: Mapping[str, Sequence[Scores]]) -> pd.DataFrame:
+def score_table(
+    sentences: Sequence[Sentence], systems: Mapping[str, Sequence[Scores]]
+) -> pd.DataFrame:
     """Match_1 to Match_4 and their mean, with an interval for the choice of sentences."""
     rows = {}
     for name, predictions in systems.items():
         table = matches(sentences, predictions)
         result = estimate(table, repeat_groups(sentences))
         rows[name] = {f"match_{m}": task_score(table[:, [m - 1]]) for m in (1, 2, 3, 4)}
-        rows[name] |= {"score": result.value, "low": result.low, "high": result.high, "sentences": len(sentences)}
+        rows[name] |= {
+            "score": result.value,
+            "low": result.low,
+            "high": result.high,
+            "sentences": len(sentences),
+        }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("system")
 
 
@@ -49,18 +65,25 @@ class Results:
     """What `Lab` returns: named recipes, each trained on the same folds with the same seeds."""
 
     def __init__(
-        self, runs: Mapping[str, Grid], records: Mapping[str, Record], baseline_noise: Callable[[], RunNoise] | None
+        self,
+        runs: Mapping[str, Grid],
+        records: Mapping[str, Record],
+        baseline_noise: Callable[[], RunNoise] | None,
     ) -> None:
         self.runs, self._records, self._baseline_noise = runs, records, baseline_noise
         self._matches: dict[tuple[str, Epoch], list[NDArray[np.float64]]] = {}
 
     @property
     def names(self) -> list[str]:
-        """The recipes whose runs are all at hand. The others keep their rows in tables, marked "not run"."""
-        return [name for name, grid in self.runs.items() if all(r.key in self._records for rs in grid for r in rs)]
+        """The recipes whose runs are all at hand. The others' rows in tables read "not run"."""
+        return [name for name, grid in self.runs.items() if self._has_all(grid)]
+
+    def _has_all(self, grid: Grid) -> bool:
+        return all(run.key in self._records for run in runs_of(grid))
 
     @property
     def complete(self) -> bool:
+        """Whether every run is at hand."""
         return len(self.names) == len(self.runs)
 
     @property
@@ -75,25 +98,35 @@ class Results:
     @cached_property
     def folds(self) -> NDArray[np.int64]:
         """The fold of each of `sentences`."""
-        return np.repeat(np.arange(len(self._grid[0])), [len(run.held_out) for run in self._grid[0]])
+        return np.repeat(
+            np.arange(len(self._grid[0])), [len(run.held_out) for run in self._grid[0]]
+        )
 
     def records(self, name: str) -> list[tuple[Run, Record]]:
         """A recipe's runs and their records, by seed and then by fold."""
         if name not in self.names:
-            raise EmphError(f"There are no results for {name!r}. There are for: {', '.join(map(repr, self.names))}.")
+            raise EmphError(
+                f"There are no results for {name!r}. "
+                f"There are for: {', '.join(map(repr, self.names))}."
+            )
         return [(run, self._records[run.key]) for runs in self.runs[name] for run in runs]
 
     def predictions(self, name: str, seed: int = 0, epoch: Epoch = "last") -> Predictions:
-        """Each of `sentences` as scored by the model that did not train on it. A softmax is already reversed."""
+        """Each of `sentences` as scored by the model that held it out, with any softmax undone."""
         folds = len(self._grid[0])
         pairs = self.records(name)[seed * folds : (seed + 1) * folds]
-        return [scores for run, record in pairs for scores in record.predictions(run, "held_out", epoch)]
+        scores: Predictions = []
+        for run, record in pairs:
+            scores += record.predictions(run, "held_out", epoch)
+        return scores
 
     def seed_matches(self, name: str, epoch: Epoch = "last") -> list[NDArray[np.float64]]:
         """For each seed, Match_1 to Match_4 of each of `sentences`."""
         if (name, epoch) not in self._matches:
             seeds = range(len(self._grid))
-            self._matches[name, epoch] = [matches(self.sentences, self.predictions(name, n, epoch)) for n in seeds]
+            self._matches[name, epoch] = [
+                matches(self.sentences, self.predictions(name, n, epoch)) for n in seeds
+            ]
         return self._matches[name, epoch]
 
     def matches(self, name: str, epoch: Epoch = "last") -> NDArray[np.float64]:
@@ -101,50 +134,77 @@ class Results:
         return np.mean(self.seed_matches(name, epoch), axis=0)
 
     def members(self, name: str, split: str = "dev") -> list[Predictions]:
-        """Each model's predictions for dev or test: at its best epoch if the recipe stops early, else at its last."""
+        """Each model's predictions for dev or test.
+
+        They are from its best epoch if the recipe stops early, and else from its last.
+        """
         return [
-            rec.predictions(run, split, "best" if run.recipe.patience else "last") for run, rec in self.records(name)
+            rec.predictions(run, split, "best" if run.recipe.patience else "last")
+            for run, rec in self.records(name)
         ]
 
     def ensemble(self, name: str, split: str = "dev") -> Predictions:
+        """The mean of `members`."""
         return average(self.members(name, split))
 
     @cached_property
     def noise(self) -> RunNoise:
-        """Seed-to-seed variance: the first recipe's if it has three seeds, and otherwise its system's baseline's."""
+        """Seed-to-seed variance: the first recipe's, given three seeds, or else the baseline's."""
         if self._baseline_noise is None:
-            raise EmphError("These results have no seed study: their intervals use the folds' spread.")
-        if len(self._grid) < 3 or not self.names:
+            raise EmphError(
+                "These results have no seed study: their intervals use the folds' spread."
+            )
+        if len(self._grid) < OWN_NOISE_SEEDS or not self.names:
             return self._baseline_noise()
-        return run_noise(self.seed_matches(self.names[0]), repeat_groups(self.sentences), self.folds)
+        return run_noise(
+            self.seed_matches(self.names[0]), repeat_groups(self.sentences), self.folds
+        )
 
-    def contrast(self, weights: Mapping[str, float], epoch: Epoch = "last", comparisons: int = 1) -> Estimate:
+    def contrast(
+        self, weights: Mapping[str, float], epoch: Epoch = "last", comparisons: int = 1
+    ) -> Estimate:
         """A weighted sum of recipes' scores, paired by sentence: {"a": 1, "b": -1} is a less b."""
         if weights.keys() & self.runs.keys() - set(self.names):
             return NOT_RUN
         table = sum(weight * self.matches(name, epoch) for name, weight in weights.items())
-        noise_weight = sum(weight**2 for weight in weights.values()) / (len(self._grid) * len(self._grid[0]))
+        noise_weight = sum(weight**2 for weight in weights.values()) / (
+            len(self._grid) * len(self._grid[0])
+        )
         groups = repeat_groups(self.sentences)
         if self._baseline_noise is None:
             return estimate_over_folds(table, groups, self.folds, comparisons=comparisons)
-        return estimate(table, groups, noise=self.noise, noise_weight=noise_weight, comparisons=comparisons)
+        return estimate(
+            table, groups, noise=self.noise, noise_weight=noise_weight, comparisons=comparisons
+        )
 
-    def difference(self, name: str, against: str, epoch: Epoch = "last", comparisons: int = 1) -> Estimate:
+    def difference(
+        self, name: str, against: str, epoch: Epoch = "last", comparisons: int = 1
+    ) -> Estimate:
+        """One recipe's score minus another's, paired by sentence."""
         return self.contrast({name: 1, against: -1}, epoch, comparisons)
 
     def table(self) -> pd.DataFrame:
-        """Each recipe's out-of-fold score at the last epoch, with its interval, and at each run's best epoch."""
+        """Each recipe's out-of-fold score at the last epoch, with its interval, and at the best."""
         rows = {}
         for name in self.names:
             last = self.contrast({name: 1})
             best = task_score(self.matches(name, "best"))
-            rows[name] = {"score": last.value, "low": last.low, "high": last.high, "best epoch": best}
+            rows[name] = {
+                "score": last.value,
+                "low": last.low,
+                "high": last.high,
+                "best epoch": best,
+            }
         return self._frame(rows, ["score", "low", "high", "best epoch"])
 
-    def compare(self, against: str, epoch: Epoch = "last", comparisons: int | None = None) -> pd.DataFrame:
-        """Each recipe's difference from one of them. The intervals hold together, over all the table's rows."""
+    def compare(
+        self, against: str, epoch: Epoch = "last", comparisons: int | None = None
+    ) -> pd.DataFrame:
+        """Each recipe's difference from one of them. The rows' intervals all hold together."""
         if against not in self.runs:
-            raise EmphError(f"There is no recipe {against!r}. There are: {', '.join(map(repr, self.runs))}.")
+            raise EmphError(
+                f"There is no recipe {against!r}. There are: {', '.join(map(repr, self.runs))}."
+            )
         rows = {name: {"score": task_score(self.matches(name, epoch))} for name in self.names}
         for name in rows.keys() - {against}:
             d = self.difference(name, against, epoch, comparisons or len(self.runs) - 1)
@@ -155,11 +215,19 @@ class Results:
         """Each recipe's ensemble, scored on dev."""
         dev = self._grid[0][0].splits["dev"]
         table = score_table(dev, {name: self.ensemble(name) for name in self.names})
-        return self._with_every_row(table.reindex(list(self.runs), columns=_SCORE_COLUMNS).assign(sentences=len(dev)))
+        return self._with_every_row(
+            table.reindex(list(self.runs), columns=_SCORE_COLUMNS).assign(sentences=len(dev))
+        )
 
     def _frame(self, rows: Mapping[str, Mapping[str, float]], columns: list[str]) -> pd.DataFrame:
-        frame = pd.DataFrame([rows.get(name, {}) for name in self.runs], list(self.runs), columns, dtype=float)
-        sizes = {"folds": len(self._grid[0]), "seeds": len(self._grid), "sentences": len(self.sentences)}
+        frame = pd.DataFrame(
+            [rows.get(name, {}) for name in self.runs], list(self.runs), columns, dtype=float
+        )
+        sizes = {
+            "folds": len(self._grid[0]),
+            "seeds": len(self._grid),
+            "sentences": len(self.sentences),
+        }
         return self._with_every_row(frame.assign(**sizes))
 
     def _with_every_row(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -175,8 +243,16 @@ class Results:
                 seed, fold = divmod(n, len(self._grid[0]))
                 row = {"recipe": name, "seed": seed, "fold": fold}
                 row["score"] = task_score(self.seed_matches(name)[seed][self.folds == fold])
-                row["best epoch"] = task_score(self.seed_matches(name, "best")[seed][self.folds == fold])
-                rows.append(row | {key: record.provenance[key] for key in ("tokens", "seconds", "processor_seconds")})
+                row["best epoch"] = task_score(
+                    self.seed_matches(name, "best")[seed][self.folds == fold]
+                )
+                rows.append(
+                    row
+                    | {
+                        key: record.provenance[key]
+                        for key in ("tokens", "seconds", "processor_seconds")
+                    }
+                )
         return pd.DataFrame(rows)
 
     def curves(self) -> pd.DataFrame:
@@ -193,6 +269,8 @@ class Results:
                         "epoch": epoch + 1,
                         "train_loss": np.mean(losses),
                     }
-                    logged = [key for key in ("held_out_score", "held_out_mse") if record.curve[key]]
+                    logged = [
+                        key for key in ("held_out_score", "held_out_mse") if record.curve[key]
+                    ]
                     rows.append(row | {key: record.curve[key][epoch] for key in logged})
         return pd.DataFrame(rows)

@@ -1,4 +1,4 @@
-"""FPAI's man-revision: a workbook in which a person reorders a model's top words without seeing the gold."""
+"""FPAI's man-revision: a workbook in which a person reorders a model's top words, blind to gold."""
 
 import io
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from openpyxl import Workbook, load_workbook
 from openpyxl.styles import Font
 from openpyxl.utils.exceptions import InvalidFileException
 
-from emph_utils._files import write_atomically
+from emph_utils._io.files import write_atomically
 from emph_utils.errors import EmphError
 from emph_utils.metrics import TASK_MS, Scores, ranking
 from emph_utils.sentence import Sentence
@@ -21,8 +21,10 @@ __all__ = ["export_sheet", "read_sheet"]
 FORMAT_VERSION = 1
 _HEADINGS = ("sentence", "position", "word", "rank")
 _INSTRUCTIONS = (
-    "In the sheet Words, rank 1 marks the word of each sentence that should stand out most, 2 the next, and so on.",
-    "Change the ranks as you see fit, and nothing else. Words without a rank follow in the model's order.",
+    "In the sheet Words, rank 1 marks the word of each sentence that should stand out most, "
+    "2 the next, and so on.",
+    "Change the ranks as you see fit, and nothing else. "
+    "Words without a rank follow in the model's order.",
 )
 
 
@@ -36,7 +38,9 @@ def export_sheet(path: Path, sentences: Sequence[Sentence], predictions: Sequenc
     for heading in sheet[1]:
         heading.font = Font(bold=True)
     for number, (sentence, scores) in enumerate(zip(sentences, predictions, strict=True), start=1):
-        ranks = {position: rank for rank, position in enumerate(ranking(scores)[: max(TASK_MS)], start=1)}
+        ranks = {
+            position: rank for rank, position in enumerate(ranking(scores)[: max(TASK_MS)], start=1)
+        }
         for position, word in enumerate(sentence.words):
             sheet.append((number, position + 1, word, ranks.get(position)))
             cell = sheet.cell(sheet.max_row, 3)
@@ -52,36 +56,53 @@ def export_sheet(path: Path, sentences: Sequence[Sentence], predictions: Sequenc
 def read_sheet(
     path: Path | str, sentences: Sequence[Sentence], predictions: Sequence[Scores]
 ) -> list[NDArray[np.float64]]:
-    """Scores that put each sentence's words in the person's order. The rows may have been sorted."""
-    unread = {(n + 1, i + 1): word for n, sentence in enumerate(sentences) for i, word in enumerate(sentence.words)}
+    """Scores that put each sentence's words in the person's order. The rows may be in any order."""
+    unread = {}
+    for number, sentence in enumerate(sentences, start=1):
+        for position, word in enumerate(sentence.words, start=1):
+            unread[number, position] = word
     ranked: list[dict[float, int]] = [{} for _ in sentences]
     for line, (number, position, word, rank) in _rows(path):
         if unread.pop((number, position), None) != str(word):
-            raise EmphError(f"{path}, row {line}: {word!r} is changed or doubled, or the sheet is for other sentences.")
-        if not (text := "" if rank is None else str(rank).strip()):
+            raise EmphError(
+                f"{path}, row {line}: {word!r} is changed or doubled, "
+                "or the sheet is for other sentences."
+            )
+        text = "" if rank is None else str(rank).strip()
+        if not text:
             continue
         if not text.replace(".", "", 1).isdecimal():
-            raise EmphError(f"{path}, row {line}: the rank {rank!r} is not a number such as 1 or 2.")
+            raise EmphError(
+                f"{path}, row {line}: the rank {rank!r} is not a number such as 1 or 2."
+            )
         if float(text) in ranked[int(number) - 1]:
             raise EmphError(f"{path}, row {line}: sentence {number} has two words of rank {text}.")
         ranked[int(number) - 1][float(text)] = int(position) - 1
     if unread:
-        raise EmphError("{}: the row of sentence {}, position {} is missing.".format(path, *next(iter(unread))))
-    orders = (
-        list(dict.fromkeys([*(ranks[rank] for rank in sorted(ranks)), *ranking(scores)]))
-        for ranks, scores in zip(ranked, predictions, strict=True)
-    )
-    return [1 - np.argsort(order) / len(order) for order in orders]
+        raise EmphError(
+            "{}: the row of sentence {}, position {} is missing.".format(path, *next(iter(unread)))
+        )
+    revised = []
+    for ranks, scores in zip(ranked, predictions, strict=True):
+        by_hand = [ranks[rank] for rank in sorted(ranks)]
+        order = list(dict.fromkeys([*by_hand, *ranking(scores)]))
+        revised.append(1 - np.argsort(order) / len(order))
+    return revised
 
 
 def _rows(path: Path | str) -> list[tuple[int, tuple]]:
     try:
         book = load_workbook(Path(path).expanduser(), data_only=True)
-        version, rows = book["About"]["B1"].value, list(book["Words"].iter_rows(max_col=4, values_only=True))
+        version, rows = (
+            book["About"]["B1"].value,
+            list(book["Words"].iter_rows(max_col=4, values_only=True)),
+        )
     except OSError as error:
         raise EmphError(f"Cannot read {path}: {error.strerror or error}") from error
     except (BadZipFile, InvalidFileException, KeyError) as error:
-        raise EmphError(f"{path} is not a revision sheet. Save it as .xlsx, with both of its sheets.") from error
+        raise EmphError(
+            f"{path} is not a revision sheet. Save it as .xlsx, with both of its sheets."
+        ) from error
     if version != FORMAT_VERSION:
         raise EmphError(f"{path} has format {version}, and this release reads {FORMAT_VERSION}.")
-    return [(n, row) for n, row in enumerate(rows, start=1) if row != _HEADINGS and any(cell for cell in row)]
+    return [(n, row) for n, row in enumerate(rows, start=1) if row != _HEADINGS and any(row)]

@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 from emph_utils.errors import EmphError
@@ -17,8 +17,8 @@ __all__ = ["fold_runs"]
 Sentences = tuple[Sentence, ...]
 SEED_STRIDE = 1000  # a fold's seed is this times the experiment's, plus the fold
 
-# Raise a version when that component computes something else or draws other random numbers. The runs that use it
-# get new keys and the rest stay valid. tests/model/test_pinned_runs.py fails until it is raised.
+# Raise a version when that component computes something else or draws other random numbers. Its
+# runs get new keys, and the rest stay valid. tests/model/test_pinned_runs.py fails until then.
 COMPONENT_VERSIONS = {
     "loop": 1,  # with the input format, the encoder, dropout and the output layer
     "merge:average": 1,
@@ -43,7 +43,7 @@ COMPONENT_VERSIONS = {
 
 
 def components(recipe: Recipe) -> list[str]:
-    """The ones that a recipe uses. A component named after a field is in use when that field is off its default."""
+    """The ones that a recipe uses. One named after a field is used when that is off its default."""
     return [
         "loop",
         *(f"{name}:{getattr(recipe, name)}" for name in ("merge", "fusion", "loss")),
@@ -54,31 +54,47 @@ def components(recipe: Recipe) -> list[str]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
+    """One training: a recipe, its sentences and a seed."""
+
     recipe: Recipe
     train: Sentences
     held_out: Sentences = ()  # scored after every epoch
     seed: int = 0
     splits: Mapping[str, Sentences] = field(default_factory=dict)  # "dev" and "test"
     predicts: bool = False  # whether the trained model predicts `splits`
-    teachers: tuple["Run", ...] = ()  # their mean predictions on `pseudo_label_pool` are appended to `train`
+    teachers: tuple[
+        "Run", ...
+    ] = ()  # their mean predictions on `pseudo_label_pool` are appended to `train`
     precision: str = "float32"
-    distils: bool = False  # the teachers' held-out predictions are mixed into the labels of `train` instead
+    distils: bool = (
+        False  # the teachers' held-out predictions are mixed into the labels of `train` instead
+    )
 
     def __post_init__(self) -> None:
-        trained, held_out = ({s.repeat_key for s in sentences} for sentences in (self.train, self.held_out))
+        trained = {sentence.repeat_key for sentence in self.train}
+        held_out = {sentence.repeat_key for sentence in self.held_out}
         if not trained.isdisjoint(held_out):
-            raise EmphError("A run cannot be scored on held-out sentences that it trains on, or on repeats of them.")
+            raise EmphError(
+                "A run cannot be scored on held-out sentences that it trains on, "
+                "or on repeats of them."
+            )
         for name, sentences in self.splits.items():
-            if sentences and sentences[0].probabilities and {s.repeat_key for s in sentences} <= trained | held_out:
+            if (
+                sentences
+                and sentences[0].probabilities
+                and {s.repeat_key for s in sentences} <= trained | held_out
+            ):
                 raise EmphError(f"A run cannot be scored on {name}, because it trains on it.")
 
     @property
     def component_versions(self) -> dict[str, int]:
+        """The version of each component that it uses."""
         names = [*components(self.recipe), *(["distils"] if self.distils else [])]
         return {name: COMPONENT_VERSIONS[name] for name in names}
 
     @cached_property
     def key(self) -> str:
+        """A hash of everything that decides the outcome. It names the run's record."""
         settings = self.recipe.settings()
         settings.pop("system", None)
         settings["backbone"] = _backbone_identity(self.recipe.backbone)
@@ -88,7 +104,11 @@ class Run:
                 "components": self.component_versions,
                 "train": _sentences_digest(self.train),
                 "held_out": _sentences_digest(self.held_out),
-                "predicts": {name: _sentences_digest(split) for name, split in self.splits.items() if self.predicts},
+                "predicts": {
+                    name: _sentences_digest(split)
+                    for name, split in self.splits.items()
+                    if self.predicts
+                },
                 "seed": self.seed,
                 "teachers": [teacher.key for teacher in self.teachers],
                 "precision": self.precision,
@@ -101,7 +121,16 @@ class Run:
         r = self.recipe
         below = [layer for layer in r.layers if layer <= max(r.layers) - (r.tuned_layers or 0)]
         layers = r.layers if min(r.layers) < 0 else (max(r.layers), below)
-        return _digest([_backbone_identity(r.backbone), r.query, r.pair_format, layers, r.tuned_layers, self.precision])
+        return _digest(
+            [
+                _backbone_identity(r.backbone),
+                r.query,
+                r.pair_format,
+                layers,
+                r.tuned_layers,
+                self.precision,
+            ]
+        )
 
     @cached_property
     def predicting(self) -> "Run":
@@ -112,11 +141,29 @@ class Run:
     def pseudo_label_pool(self) -> list[int]:
         """The positions of the test sentences that repeat no held-out sentence."""
         held_out = {sentence.repeat_key for sentence in self.held_out}
-        return [n for n, sentence in enumerate(self.splits["test"]) if sentence.repeat_key not in held_out]
+        return [
+            n
+            for n, sentence in enumerate(self.splits["test"])
+            if sentence.repeat_key not in held_out
+        ]
+
+
+Grid = Sequence[Sequence[Run]]  # one recipe's runs, by seed and then by fold
+
+
+def runs_of(*grids: Grid) -> list[Run]:
+    """Their runs in one list."""
+    seeds = chain.from_iterable(grids)
+    return list(chain.from_iterable(seeds))
+
+
+def map_grid(change: Callable[[Run], Run], grid: Grid) -> Grid:
+    """The grid with each run changed."""
+    return [list(map(change, runs)) for runs in grid]
 
 
 def assign_folds(sentences: Sequence[Sentence], folds: int) -> list[int]:
-    """Each sentence's fold. Repeats stay together, and a hash does the shuffling, so no library can change it."""
+    """Each sentence's fold. Repeats stay together. A hash shuffles, so no library can change it."""
     groups = sorted({sentence.repeat_key for sentence in sentences}, key=_digest)
     if not 2 <= folds <= len(groups):
         raise EmphError(f"Cannot make {folds} folds of {len(groups)} distinct sentences.")
@@ -132,30 +179,30 @@ def fold_runs(
     splits: Mapping[str, Sentences],
     precision: str = "float32",
 ) -> list[Run]:
-    """One run for each fold of a cross-validation, with its teachers if the recipe has pseudo labels."""
-    assigned = assign_folds(sentences, folds)
-    plain = [
-        Run(
-            replace(recipe, pseudo_labels="none"),
-            train=tuple(s for s, n in zip(sentences, assigned, strict=True) if n != fold),
-            held_out=tuple(s for s, n in zip(sentences, assigned, strict=True) if n == fold),
-            seed=SEED_STRIDE * seed + fold,  # folds of one seed must not share their luck
-            splits=splits,
-            precision=precision,
-        )
-        for fold in range(folds)
-    ]
+    """One run for each fold of a cross-validation, with teachers if it has pseudo labels."""
+    assigned = list(zip(sentences, assign_folds(sentences, folds), strict=True))
+    untaught = replace(recipe, pseudo_labels="none")
+    plain = []
+    for fold in range(folds):
+        train = tuple(sentence for sentence, n in assigned if n != fold)
+        held_out = tuple(sentence for sentence, n in assigned if n == fold)
+        own_seed = SEED_STRIDE * seed + fold  # folds of one seed must not share their luck
+        plain.append(Run(untaught, train, held_out, own_seed, splits, precision=precision))
+
     match recipe.pseudo_labels:
         case "own_fold":
             return [replace(run, recipe=recipe, teachers=(run.predicting,)) for run in plain]
         case "all_folds":
-            return [replace(run, recipe=recipe, teachers=tuple(other.predicting for other in plain)) for run in plain]
+            teachers = tuple(run.predicting for run in plain)
+            return [replace(run, recipe=recipe, teachers=teachers) for run in plain]
         case "control":
-            repeated = [tuple(islice(cycle(run.train), len(run.pseudo_label_pool))) for run in plain]
-            return [
-                replace(run, recipe=recipe, train=run.train + more) for run, more in zip(plain, repeated, strict=True)
-            ]
+            return [replace(run, recipe=recipe, train=_with_repeats(run)) for run in plain]
     return plain
+
+
+def _with_repeats(run: Run) -> Sentences:
+    """Its training sentences, and as many again as its pseudo labels would add."""
+    return run.train + tuple(islice(cycle(run.train), len(run.pseudo_label_pool)))
 
 
 def _digest(value: object) -> str:
@@ -171,8 +218,12 @@ def _backbone_identity(name: str) -> str:
     """A backbone in a folder is known by its files' content: it may be moved, but not changed."""
     if not Path(name).is_dir():
         return name
-    files = sorted(path for path in Path(name).iterdir() if path.is_file() and not path.name.startswith("."))
-    return _digest([[path.name, _file_digest(path.resolve(), path.stat().st_mtime_ns)] for path in files])
+    files = sorted(
+        path for path in Path(name).iterdir() if path.is_file() and not path.name.startswith(".")
+    )
+    return _digest(
+        [[path.name, _file_digest(path.resolve(), path.stat().st_mtime_ns)] for path in files]
+    )
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""95% intervals that allow for the luck of the sentences and of the training seed, and the verdicts they give."""
+"""95% intervals that allow for the luck of the sentences and of the seed, and their verdicts."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,6 +29,8 @@ _RESAMPLES = 1000
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value with its 95% interval. It formats as "0.764 (0.756 to 0.772)"."""
+
     value: float
     low: float
     high: float
@@ -41,12 +43,15 @@ class Estimate:
 
     @property
     def missing(self) -> bool:
+        """Whether its runs are missing."""
         return math.isnan(self.value)
 
     def __format__(self, spec: str) -> str:
         if self.missing:
             return "not run"
-        return "{:{spec}} ({:{spec}} to {:{spec}})".format(self.value, self.low, self.high, spec=spec or ".3f")
+        return "{:{spec}} ({:{spec}} to {:{spec}})".format(
+            self.value, self.low, self.high, spec=spec or ".3f"
+        )
 
 
 NOT_RUN = Estimate(math.nan, math.nan, math.nan, math.nan)
@@ -72,9 +77,9 @@ def estimate(
 ) -> Estimate:
     """The mean of a table's column means, or their sum under `weights`. NaN entries don't count.
 
-    A row is a sentence, and rows of one group are resampled together. For a paired comparison, pass the difference
-    of two tables. `noise_weight` is Σ 1/runs over the recipes involved. `comparisons` is the size of the family,
-    all of whose intervals then hold at once (Bonferroni).
+    A row is a sentence, and rows of one group are resampled together. For a paired comparison, pass
+    the difference of two tables. `noise_weight` is Σ 1/runs over the recipes involved.
+    `comparisons` is the size of the family, all of whose intervals then hold at once (Bonferroni).
     """
     values = np.asarray(table, dtype=np.float64)
     values = values.reshape(len(values), -1)
@@ -87,11 +92,15 @@ def estimate(
     weight = np.full(used.sum(), 1 / used.sum()) if weights is None else np.asarray(weights)
     means = np.nanmean(values, axis=0)
 
-    # To first order the statistic is a sum over sentences, which stays defined when a resample misses a column.
-    influence = np.bincount(group, np.where(counted, values - means, 0) / counted.sum(axis=0) @ weight)
+    # To first order it is a sum over sentences, which stays defined if a resample misses a column.
+    influence = np.bincount(
+        group, np.where(counted, values - means, 0) / counted.sum(axis=0) @ weight
+    )
     variance, freedom = 0.0, float(group.max())
     if influence.any():
-        resampled = stats.bootstrap((influence,), np.sum, n_resamples=_RESAMPLES, method="percentile", rng=0)
+        resampled = stats.bootstrap(
+            (influence,), np.sum, n_resamples=_RESAMPLES, method="percentile", rng=0
+        )
         variance = float(resampled.standard_error) ** 2
     if noise and noise_weight and noise.variance:
         variance += noise_weight * noise.shared
@@ -103,7 +112,9 @@ def estimate(
     return Estimate(value, value - margin, value + margin, error)
 
 
-def estimate_over_folds(table: ArrayLike, groups: ArrayLike, folds: ArrayLike, *, comparisons: int = 1) -> Estimate:
+def estimate_over_folds(
+    table: ArrayLike, groups: ArrayLike, folds: ArrayLike, *, comparisons: int = 1
+) -> Estimate:
     """`estimate` with its own interval or that from the spread of the folds, whichever is wider.
 
     Each fold has a seed of its own, so their spread holds the seed's luck too. One fold has none.
@@ -121,41 +132,67 @@ def estimate_over_folds(table: ArrayLike, groups: ArrayLike, folds: ArrayLike, *
     return by_sentence
 
 
-def run_noise(tables: Sequence[NDArray[np.float64]], groups: ArrayLike, folds: ArrayLike) -> RunNoise:
+def run_noise(
+    tables: Sequence[NDArray[np.float64]], groups: ArrayLike, folds: ArrayLike
+) -> RunNoise:
     """From one recipe's out-of-fold match tables under two or more seeds."""
     groups, folds = np.asarray(groups), np.asarray(folds)
     between, within = [], []
     for fold in np.unique(folds):
         rows = folds == fold
         between.append(np.var([task_score(table[rows]) for table in tables], ddof=1))
-        within += [estimate((a - b)[rows], groups[rows]).standard_error ** 2 / 2 for a, b in combinations(tables, 2)]
+        within += [
+            estimate((a - b)[rows], groups[rows]).standard_error ** 2 / 2
+            for a, b in combinations(tables, 2)
+        ]
     variance = float(np.mean(between))
-    return RunNoise(variance, max(0.0, variance - float(np.mean(within))), len(between) * (len(tables) - 1))
+    return RunNoise(
+        variance, max(0.0, variance - float(np.mean(within))), len(between) * (len(tables) - 1)
+    )
 
 
 def predicted_range(scores: ArrayLike) -> Estimate:
-    """The range of some folds' scores, with the interval in which the range of as many new folds would lie."""
+    """The range of some folds' scores, and where the range of as many new folds would lie."""
     scores = np.asarray(scores, dtype=np.float64)
-    low, high = scores.std(ddof=1) * stats.studentized_range.ppf([0.025, 0.975], len(scores), len(scores) - 1)
+    low, high = scores.std(ddof=1) * stats.studentized_range.ppf(
+        [0.025, 0.975], len(scores), len(scores) - 1
+    )
     return Estimate(float(np.ptp(scores)), float(low), float(high), math.nan)
 
 
 def verdict(result: Estimate, *, above: float | None = None, below: float | None = None) -> str:
-    """Whether the truth lies above one threshold, or below one. With neither, the threshold is above 0."""
+    """Whether the truth lies above one threshold, or below one. With neither, above 0."""
     if result.missing:
         return "not run"
     if below is not None:
-        return "holds" if result.high < below else "contradicted" if result.low > below else "not resolved"
+        return (
+            "holds"
+            if result.high < below
+            else "contradicted"
+            if result.low > below
+            else "not resolved"
+        )
     threshold = above or 0.0
-    return "holds" if result.low > threshold else "contradicted" if result.high < threshold else "not resolved"
+    return (
+        "holds"
+        if result.low > threshold
+        else "contradicted"
+        if result.high < threshold
+        else "not resolved"
+    )
 
 
 def joint_verdict(differences: Iterable[Estimate]) -> str:
-    """For "A beats every one of these": all the differences must be above 0, and one below 0 contradicts it."""
+    """For "A beats all of these": every difference must be above 0; one below contradicts it."""
     verdicts = set(map(verdict, differences))
-    return next(each for each in ("not run", "contradicted", "not resolved", "holds") if each in verdicts)
+    return next(
+        each for each in ("not run", "contradicted", "not resolved", "holds") if each in verdicts
+    )
 
 
 def weakest(differences: Mapping[Key, Estimate]) -> Key:
     """Of such differences, the one to report: the smallest, unless one is not run."""
-    return min(differences, key=lambda key: -math.inf if differences[key].missing else differences[key].value)
+    return min(
+        differences,
+        key=lambda key: -math.inf if differences[key].missing else differences[key].value,
+    )

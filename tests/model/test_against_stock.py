@@ -22,7 +22,9 @@ each_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
 def stock_inputs(recipe, sentences=SENTENCES):
     texts = [sentence.text for sentence in sentences]
     segments = ([recipe.query] * len(texts), texts) if recipe.query else (texts,)
-    return load_tokenizer(recipe.backbone)(*segments, padding=True, return_token_type_ids=True, return_tensors="pt")
+    return load_tokenizer(recipe.backbone)(
+        *segments, padding=True, return_token_type_ids=True, return_tensors="pt"
+    )
 
 
 def stock_states(model, recipe):
@@ -44,7 +46,9 @@ def our_name(name):
 @each_architecture
 @pytest.mark.parametrize("query", [None, "our shop"])
 @pytest.mark.parametrize("onednn", sorted({False, _kernels._HAS_ONEDNN}))
-def test_outputs_and_gradients_equal_the_stock_models(tiny_backbone, architecture, query, onednn, monkeypatch):
+def test_outputs_and_gradients_equal_the_stock_models(
+    tiny_backbone, architecture, query, onednn, monkeypatch
+):
     monkeypatch.setattr(_kernels, "_USE_ONEDNN", onednn)
     recipe = Recipe(backbone=tiny_backbone(architecture), query=query, layers=(2, 4))
     network, stock = Network(recipe), load_backbone(recipe.backbone)
@@ -59,15 +63,21 @@ def test_outputs_and_gradients_equal_the_stock_models(tiny_backbone, architectur
     gradients = {name: parameter.grad for name, parameter in network.encoder.named_parameters()}
     rows = network.encoder.embeddings.word_embeddings
     assert len(rows.rows) < len(rows.table) / 4
-    gradients["embeddings.word_embeddings.weight"] = torch.zeros_like(rows.table).index_put((rows.ids,), rows.rows.grad)
+    gradients["embeddings.word_embeddings.weight"] = torch.zeros_like(rows.table).index_put(
+        (rows.ids,), rows.rows.grad
+    )
     for name, parameter in stock.named_parameters():
         assert "key.bias" in name or parameter.grad.abs().max() > 1e-4, name
-        torch.testing.assert_close(gradients[our_name(name)], parameter.grad, atol=1e-5, rtol=0, msg=name)
+        torch.testing.assert_close(
+            gradients[our_name(name)], parameter.grad, atol=1e-5, rtol=0, msg=name
+        )
 
 
 @each_architecture
 def test_cached_frozen_layers_equal_the_stock_models_even_in_training(tiny_backbone, architecture):
-    recipe = Recipe(backbone=tiny_backbone(architecture), query="our shop", layers=(1, 2, 3), tuned_layers=1)
+    recipe = Recipe(
+        backbone=tiny_backbone(architecture), query="our shop", layers=(1, 2, 3), tuned_layers=1
+    )
     network = Network(recipe).train()
     batch = packed(network)
     frozen = network.encoder.frozen_states(batch)
@@ -78,9 +88,18 @@ def test_cached_frozen_layers_equal_the_stock_models_even_in_training(tiny_backb
 
 @each_architecture
 def test_training_changes_the_tuned_layers_and_no_others(tiny_backbone, architecture):
-    recipe = Recipe(backbone=tiny_backbone(architecture), layers=(2, 3), tuned_layers=1, epochs=1, learning_rate=0.01)
+    recipe = Recipe(
+        backbone=tiny_backbone(architecture),
+        layers=(2, 3),
+        tuned_layers=1,
+        epochs=1,
+        learning_rate=0.01,
+    )
     network = train(recipe, SENTENCES).network.cpu()
-    ours, theirs = network.encoder(packed(network)), stock_states(load_backbone(recipe.backbone), recipe)
+    ours, theirs = (
+        network.encoder(packed(network)),
+        stock_states(load_backbone(recipe.backbone), recipe),
+    )
     torch.testing.assert_close(ours[0], theirs[0], atol=1e-5, rtol=0)
     assert (ours[1] - theirs[1]).abs().max() > 0.01
 
@@ -93,7 +112,13 @@ def test_albert_stays_tied(tiny_backbone):
 
 
 def test_steps_equal_plain_adam_on_the_stock_model(tiny_backbone):
-    recipe = Recipe(backbone=tiny_backbone("bert"), fusion="none", loss="mse", learning_rate=1e-3, adam_epsilon=1e-5)
+    recipe = Recipe(
+        backbone=tiny_backbone("bert"),
+        fusion="none",
+        loss="mse",
+        learning_rate=1e-3,
+        adam_epsilon=1e-5,
+    )
     network, stock = Network(recipe), load_backbone(recipe.backbone)
     output = torch.nn.Linear(16, 1)
     output.load_state_dict(network.head.output.state_dict())
@@ -103,10 +128,14 @@ def test_steps_equal_plain_adam_on_the_stock_model(tiny_backbone):
         make_optimizer(network),
         torch.optim.Adam([*stock.parameters(), *output.parameters()], 1e-3, eps=1e-5),
     )
-    targets = torch.tensor([y[owner] for encoded, y in examples for owner in encoded.owners if owner >= 0])
+    targets = torch.tensor(
+        [y[owner] for encoded, y in examples for owner in encoded.owners if owner >= 0]
+    )
     inputs = stock_inputs(recipe)
     for _ in range(4):
-        states = stock(**inputs).last_hidden_state[inputs["input_ids"] > 2]  # neither special nor padding
+        states = stock(**inputs).last_hidden_state[
+            inputs["input_ids"] > 2
+        ]  # neither special nor padding
         loss = functional.mse_loss(output(states)[:, 0].sigmoid(), targets)
         theirs.zero_grad()
         loss.backward()
@@ -127,8 +156,12 @@ def test_a_sentences_scores_do_not_depend_on_its_batch(tiny_backbone, architectu
 def test_attention_equals_the_stock_models(tiny_backbone, architecture):
     recipe = Recipe(backbone=tiny_backbone(architecture), query="our shop")
     network = Network(recipe)
-    theirs = load_backbone(recipe.backbone)(**stock_inputs(recipe, SENTENCES), output_attentions=True).attentions
-    for ours, padded in zip(network.encoder.attention(packed(network, SENTENCES)), theirs[-1], strict=True):
+    theirs = load_backbone(recipe.backbone)(
+        **stock_inputs(recipe, SENTENCES), output_attentions=True
+    ).attentions
+    for ours, padded in zip(
+        network.encoder.attention(packed(network, SENTENCES)), theirs[-1], strict=True
+    ):
         torch.testing.assert_close(ours, padded[:, : ours.shape[1], : ours.shape[1]])
 
 
@@ -137,7 +170,9 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     dropped = _kernels.dropout(torch.ones(401, 999), 0.1)
     assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.9])
     for lane in range(4):  # the four masks that come from one draw
-        assert (dropped.flatten()[lane::4] == 0).float().mean().item() == pytest.approx(0.1, abs=0.004)
+        assert (dropped.flatten()[lane::4] == 0).float().mean().item() == pytest.approx(
+            0.1, abs=0.004
+        )
 
 
 def test_other_architectures_are_refused_by_name(tmp_path):

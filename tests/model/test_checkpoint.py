@@ -15,7 +15,14 @@ from emph_utils.model.checkpoint import MODEL_FILE, load_model, read_model, save
 from emph_utils.model.training import train
 from emph_utils.recipes import Recipe
 
-BASE = Recipe(query="the shop", layers=(3, 4), lexical_features=True, learning_rate=1e-2, batch_size=8, epochs=1)
+BASE = Recipe(
+    query="the shop",
+    layers=(3, 4),
+    lexical_features=True,
+    learning_rate=1e-2,
+    batch_size=8,
+    epochs=1,
+)
 TUNINGS = {
     "everything": {"fusion": "cnn", "position_bias": True},
     "top layers": {"tuned_layers": 2},
@@ -55,7 +62,10 @@ def test_notes_are_kept(saved):
     ("change", "message"),
     [
         (lambda about, tensors: about.update(format_version=2), "has format 2"),
-        (lambda about, tensors: about["recipe"].update(sparkle=True), "a setting that this release lacks"),
+        (
+            lambda about, tensors: about["recipe"].update(sparkle=True),
+            "a setting that this release lacks",
+        ),
         (lambda about, tensors: tensors.pop("head.output.weight"), "does not fit"),
         (lambda about, tensors: about["recipe"].update(lexical_features=False), "does not fit"),
     ],
@@ -79,9 +89,11 @@ def test_missing_cut_and_foreign_files_are_named(saved, tmp_path):
 
 
 def test_a_format_1_model_still_opens_whole(tiny_backbone, tmp_path, monkeypatch):
-    """The fixture names its backbone "tiny", and its notes hold the scores that it gave when it was saved."""
+    """The fixture's backbone is "tiny", and its notes hold the scores that it gave when saved."""
     shutil.copytree(tiny_backbone(), tmp_path / "tiny")
     monkeypatch.chdir(tmp_path)
     for name in ("model_format_1.safetensors", "adapter_format_1.safetensors"):
         path = Path(__file__).parents[1] / "fixtures" / name
-        np.testing.assert_allclose(scores(load_model(path)), read_model(path)[0]["notes"]["scores"], atol=1e-4)
+        np.testing.assert_allclose(
+            scores(load_model(path)), read_model(path)[0]["notes"]["scores"], atol=1e-4
+        )

@@ -16,12 +16,22 @@ from emph_utils.recipes import Recipe
 from emph_utils.study.profiles import PROFILES
 
 RECIPES = {
-    "fpai": Recipe(query="the shop", layers=(3, 4), fusion="cnn", softmax_labels=True, position_bias=True),
-    "ernie": Recipe(fusion="none", loss="mse", pairwise_weight=1.0, lexical_features=True, tuned_layers=2),
+    "fpai": Recipe(
+        query="the shop", layers=(3, 4), fusion="cnn", softmax_labels=True, position_bias=True
+    ),
+    "ernie": Recipe(
+        fusion="none", loss="mse", pairwise_weight=1.0, lexical_features=True, tuned_layers=2
+    ),
     "listwise": Recipe(listwise_weight=1.0, layer_decay=0.8),
 }
 GPUS = [
-    pytest.param(name, marks=[pytest.mark.gpu, pytest.mark.skipif(not present, reason=f"NOT TESTED: no {name} device")])
+    pytest.param(
+        name,
+        marks=[
+            pytest.mark.gpu,
+            pytest.mark.skipif(not present, reason=f"NOT TESTED: no {name} device"),
+        ],
+    )
     for name, present in (("cuda", torch.cuda.is_available()), ("mps", torch.mps.is_available()))
 ]
 
@@ -30,7 +40,9 @@ def quick(system, backbone):
     return replace(RECIPES[system], backbone=backbone, learning_rate=1e-2, batch_size=16, epochs=4)
 
 
-@pytest.mark.parametrize(("cuda", "mps", "expected"), [(1, 1, "cuda"), (0, 1, "mps"), (0, 0, "cpu")])
+@pytest.mark.parametrize(
+    ("cuda", "mps", "expected"), [(1, 1, "cuda"), (0, 1, "mps"), (0, 0, "cpu")]
+)
 def test_a_gpu_is_picked_unless_the_environment_says_otherwise(monkeypatch, cuda, mps, expected):
     monkeypatch.delenv("EMPH_DEVICE", raising=False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
@@ -40,7 +52,9 @@ def test_a_gpu_is_picked_unless_the_environment_says_otherwise(monkeypatch, cuda
     assert pick_device().type == "cpu"
 
 
-@pytest.mark.parametrize(("avx512", "amx", "expected"), [(1, 0, "bfloat16"), (0, 1, "bfloat16"), (0, 0, "float32")])
+@pytest.mark.parametrize(
+    ("avx512", "amx", "expected"), [(1, 0, "bfloat16"), (0, 1, "bfloat16"), (0, 0, "float32")]
+)
 def test_only_long_runs_take_a_cpus_bfloat16(monkeypatch, avx512, amx, expected):
     monkeypatch.setenv("EMPH_DEVICE", "cpu")
     monkeypatch.delenv("EMPH_PRECISION", raising=False)
@@ -60,7 +74,7 @@ def test_a_device_that_cannot_be_used_is_named(monkeypatch, name):
 @pytest.mark.parametrize("system", RECIPES)
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_a_step_never_waits_for_the_device(tiny_backbone, architecture, system):
-    """Meta tensors hold no values, so reading one back, or mixing in a CPU tensor, raises an error."""
+    """Meta tensors hold no values, so reading one back or mixing in a CPU tensor is an error."""
     network = Network(quick(system, tiny_backbone(architecture)))
     examples = [training.make_example(network, sentence) for sentence in planted(4)]
     network.encoder.tune_only_rows(token for encoded, _ in examples for token in encoded.ids)
@@ -70,12 +84,20 @@ def test_a_step_never_waits_for_the_device(tiny_backbone, architecture, system):
 
 
 @pytest.mark.parametrize("system", RECIPES)
-def test_bfloat16_keeps_weights_and_losses_in_float32_and_still_learns(tiny_backbone, monkeypatch, system):
+def test_bfloat16_keeps_weights_and_losses_in_float32_and_still_learns(
+    tiny_backbone, monkeypatch, system
+):
     monkeypatch.setenv("EMPH_DEVICE", "cpu")
-    result = training.train(quick(system, tiny_backbone()), planted(96), planted(20, seed=5), precision="bfloat16")
+    result = training.train(
+        quick(system, tiny_backbone()), planted(96), planted(20, seed=5), precision="bfloat16"
+    )
     network, kinds = result.network, []
-    network.encoder.layers[-1].intermediate.dense.register_forward_hook(lambda _, __, out: kinds.append(out.dtype))
-    loss = training.step(network, training.make_optimizer(network), [training.make_example(network, planted(1)[0])])
+    network.encoder.layers[-1].intermediate.dense.register_forward_hook(
+        lambda _, __, out: kinds.append(out.dtype)
+    )
+    loss = training.step(
+        network, training.make_optimizer(network), [training.make_example(network, planted(1)[0])]
+    )
     assert kinds == [torch.bfloat16]
     assert {loss.dtype, *(parameter.dtype for parameter in network.parameters())} == {torch.float32}
     assert result.held_out_scores[-1] > 0.95
@@ -95,19 +117,28 @@ def test_running_out_of_memory_says_what_to_lower(tiny_backbone, monkeypatch):
 def test_a_gpu_learns_and_agrees_with_the_cpu(tiny_backbone, monkeypatch, tmp_path, device, system):
     monkeypatch.setenv("EMPH_DEVICE", device)
     held_out, precision = planted(20, seed=5), fastest_precision(pick_device())
-    result = training.train(quick(system, tiny_backbone()), planted(96), held_out, precision=precision)
+    result = training.train(
+        quick(system, tiny_backbone()), planted(96), held_out, precision=precision
+    )
     assert result.network.device.type == device
     assert result.held_out_scores[-1] > 0.95
     save_model(result.network, tmp_path / "model")
     on_cpu = load_model(tmp_path / "model")
     scores = on_cpu.predict([on_cpu.encode(sentence.words) for sentence in held_out])
-    np.testing.assert_allclose(np.concatenate(scores), np.concatenate(result.held_out_predictions[-1]), atol=0.03)
+    np.testing.assert_allclose(
+        np.concatenate(scores), np.concatenate(result.held_out_predictions[-1]), atol=0.03
+    )
 
 
 @pytest.mark.parametrize("device", GPUS[:1])
 def test_cuda_is_never_synchronised_inside_a_step(tiny_backbone, device):
-    network = Network(quick("fpai", tiny_backbone()), precision=fastest_precision(torch.device(device))).to(device)
-    optimizer, examples = training.make_optimizer(network), [training.make_example(network, s) for s in planted(4)]
+    network = Network(
+        quick("fpai", tiny_backbone()), precision=fastest_precision(torch.device(device))
+    ).to(device)
+    optimizer, examples = (
+        training.make_optimizer(network),
+        [training.make_example(network, s) for s in planted(4)],
+    )
     training.step(network.train(), optimizer, examples)
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -1,6 +1,7 @@
 """Each of the papers' equations against a value worked by hand."""
 
 import math
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -8,11 +9,19 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from emph_utils.errors import EmphError
 from emph_utils.features import lexical_features
 from emph_utils.labels import reverse_softmax, softmax_labels
+from emph_utils.model import losses
 from emph_utils.model.batch import pack
 from emph_utils.model.head import Head, average_fusion, cnn_fusion, merge_layers
-from emph_utils.model.losses import kl_loss, listwise_loss, mse_loss, pairwise_ranking_loss, recipe_loss
+from emph_utils.model.losses import (
+    kl_loss,
+    listwise_loss,
+    mse_loss,
+    pairwise_ranking_loss,
+    recipe_loss,
+)
 from emph_utils.model.puzzle import Encoded
 from emph_utils.model.training import learning_rate_factor
 from emph_utils.recipes import Recipe
@@ -42,7 +51,10 @@ def head_with(weights, **fields):
     ("merge", "expected"), [("average", [[2, -1]]), ("max", [[3, 2]]), ("concat", [[1, 2, 3, -4]])]
 )
 def test_layers_are_merged(merge, expected):
-    assert merge_layers([torch.tensor([[1.0, 2.0]]), torch.tensor([[3.0, -4.0]])], merge).tolist() == expected
+    assert (
+        merge_layers([torch.tensor([[1.0, 2.0]]), torch.tensor([[3.0, -4.0]])], merge).tolist()
+        == expected
+    )
 
 
 def test_average_fusion_is_the_mean_of_a_words_subwords():
@@ -63,7 +75,9 @@ def test_fpai_scores_a_word_from_its_fused_vector():
     head, batch = head_with([2.0]), pack([sentence(2, 1)])
     logits = head([column(99, 1, 2, -0.25, 99)], batch)
     assert logits.tolist() == [3.5, 0.0]
-    assert head.word_scores(logits, batch).tolist() == pytest.approx([1 / (1 + math.exp(-3.5)), 0.5])
+    assert head.word_scores(logits, batch).tolist() == pytest.approx(
+        [1 / (1 + math.exp(-3.5)), 0.5]
+    )
 
 
 def test_the_position_bias_follows_words_and_is_shared_beyond_fifty():
@@ -75,9 +89,9 @@ def test_the_position_bias_follows_words_and_is_shared_beyond_fifty():
 
 def test_ernie_averages_subword_scores_not_logits():
     head = head_with([1.0], fusion="none")
-    assert head.word_scores(torch.tensor([0, LN3, -LN3]), pack([sentence(2, 1)])).tolist() == pytest.approx(
-        [0.625, 0.25]
-    )
+    assert head.word_scores(
+        torch.tensor([0, LN3, -LN3]), pack([sentence(2, 1)])
+    ).tolist() == pytest.approx([0.625, 0.25])
 
 
 def test_every_subword_gets_its_words_features():
@@ -88,14 +102,22 @@ def test_every_subword_gets_its_words_features():
 
 @pytest.mark.parametrize(
     ("word", "flags"),
-    [("Éclair", (1, 0, 0)), ("I", (1, 1, 0)), ("#GO", (0, 1, 1)), ("50%", (0, 0, 0)), ("iPhone", (0, 0, 0))],
+    [
+        ("Éclair", (1, 0, 0)),
+        ("I", (1, 1, 0)),
+        ("#GO", (0, 1, 1)),
+        ("50%", (0, 0, 0)),
+        ("iPhone", (0, 0, 0)),
+    ],
 )
 def test_lexical_features(word, flags):
     assert lexical_features(word) == flags
 
 
 def test_softmaxed_labels_rise_with_emphasis():
-    assert softmax_labels([0, 0.5, 1]) == pytest.approx([1 / (1 + math.e), 0.5, math.e / (1 + math.e)])
+    assert softmax_labels([0, 0.5, 1]) == pytest.approx(
+        [1 / (1 + math.e), 0.5, math.e / (1 + math.e)]
+    )
 
 
 def test_reverse_softmax_is_not_clipped():
@@ -112,11 +134,15 @@ def test_reverse_softmax_undoes_the_softmax(x):
 def test_kl_loss():
     first = 0.5 * math.log(0.5 / 0.75) + 0.5 * math.log(0.5 / 0.25)
     second = math.log(1 / 0.25)  # a hard label, predicted at 1/4
-    assert kl_loss(torch.tensor([LN3, -LN3]), torch.tensor([0.5, 1])).item() == pytest.approx((first + second) / 2)
+    assert kl_loss(torch.tensor([LN3, -LN3]), torch.tensor([0.5, 1])).item() == pytest.approx(
+        (first + second) / 2
+    )
 
 
 def test_mse_loss():
-    assert mse_loss(torch.tensor([0, LN3]), torch.tensor([1, 0.5])).item() == pytest.approx((0.25 + 0.0625) / 2)
+    assert mse_loss(torch.tensor([0, LN3]), torch.tensor([1, 0.5])).item() == pytest.approx(
+        (0.25 + 0.0625) / 2
+    )
 
 
 def test_pairwise_loss_weighs_gaps_within_each_sentence():
@@ -124,7 +150,9 @@ def test_pairwise_loss_weighs_gaps_within_each_sentence():
     logits, targets = torch.tensor([LN3, 0, 0, LN3, 0]), torch.tensor([1, 0.5, 0, 0, 0.2])
     first = -(0.5 * math.log(0.75) + 1 * math.log(0.75) + 0.5 * math.log(0.5)) / 9
     second = -0.2 * math.log(0.25) / 4
-    assert pairwise_ranking_loss(logits, targets, grid).item() == pytest.approx((first + second) / 2)
+    assert pairwise_ranking_loss(logits, targets, grid).item() == pytest.approx(
+        (first + second) / 2
+    )
 
 
 def test_the_pairwise_loss_is_added_with_its_weight_over_subwords():
@@ -135,7 +163,9 @@ def test_the_pairwise_loss_is_added_with_its_weight_over_subwords():
 
 def test_listwise_loss_compares_shares_within_each_sentence():
     grid = pack([sentence(1, 1, 1), sentence(1, 1), sentence(1, 1)]).word_grid
-    logits = torch.tensor([LN3, 0, -LN3, 0, 0, LN3, 0], requires_grad=True)  # shares 1/2, 1/3, 1/6; then 1/2, 1/2
+    logits = torch.tensor(
+        [LN3, 0, -LN3, 0, 0, LN3, 0], requires_grad=True
+    )  # shares 1/2, 1/3, 1/6; then 1/2, 1/2
     loss = listwise_loss(logits, torch.tensor([0.6, 0.2, 0, 0.3, 0, 0, 0]), grid)
     first, second = 0.75 * math.log(0.75 * 2) + 0.25 * math.log(0.25 * 3), math.log(2)
     assert loss.item() == pytest.approx((first + second + 0) / 3)
@@ -144,7 +174,9 @@ def test_listwise_loss_compares_shares_within_each_sentence():
 
 
 def test_the_listwise_loss_is_added_with_its_weight():
-    loss = recipe_loss(Recipe(listwise_weight=3), torch.zeros(2), torch.tensor([1.0, 0]), pack([sentence(2, 1)]))
+    loss = recipe_loss(
+        Recipe(listwise_weight=3), torch.zeros(2), torch.tensor([1.0, 0]), pack([sentence(2, 1)])
+    )
     assert loss.item() == pytest.approx(math.log(2) + 3 * math.log(2))
 
 
@@ -152,3 +184,10 @@ def test_the_linear_schedule_warms_up_then_decays():
     factors = [learning_rate_factor("linear", step, 20) for step in range(20)]
     assert factors == pytest.approx([0.5, 1, *(n / 19 for n in range(18, 0, -1))])
     assert learning_rate_factor("linear", 0, 1) == learning_rate_factor("constant", 7, 20) == 1
+
+
+def test_a_loss_that_the_table_lacks_is_an_error_and_not_another_loss(monkeypatch):
+    assert set(losses.LOSSES) == set(get_args(Recipe.__annotations__["loss"]))
+    monkeypatch.delitem(losses.LOSSES, "mse")
+    with pytest.raises(EmphError, match="'mse' is not in"):
+        losses.recipe_loss(Recipe(loss="mse"), torch.zeros(1), torch.zeros(1), None)

@@ -1,7 +1,7 @@
 """A tiny run of each component keeps its key and its predictions, so that recorded runs stay true.
 
 If you meant to change what a component computes, raise its entry in COMPONENT_VERSIONS and run
-`PYTHONPATH=tests python tests/model/test_pinned_runs.py`. That re-pins only the runs whose key has changed.
+`PYTHONPATH=tests python tests/model/test_pinned_runs.py`. That re-pins only the changed keys.
 """
 
 import json
@@ -15,14 +15,20 @@ from tiny import planted, save_backbone
 
 from emph_utils.recipes import Recipe
 from emph_utils.sentence import Sentence
-from emph_utils.study._execute import execute
+from emph_utils.study._runner.execute import execute
 from emph_utils.study.runs import COMPONENT_VERSIONS, fold_runs
 
 PINS = Path(__file__).with_name("pinned_runs.json")
-BASE = Recipe(query="the shop", layers=(3, 4), tuned_layers=2, learning_rate=3e-3, batch_size=4, epochs=2)
+BASE = Recipe(
+    query="the shop", layers=(3, 4), tuned_layers=2, learning_rate=3e-3, batch_size=4, epochs=2
+)
 CHANGES = {
     "plain": {},
-    "all layers, linear schedule": {"tuned_layers": None, "schedule": "linear", "output_learning_rate": 1e-2},
+    "all layers, linear schedule": {
+        "tuned_layers": None,
+        "schedule": "linear",
+        "output_learning_rate": 1e-2,
+    },
     "concat": {"merge": "concat"},
     "max": {"merge": "max"},
     "cnn": {"fusion": "cnn"},
@@ -49,7 +55,9 @@ def make_run(name, backbone="tiny"):
     recipe = replace(BASE, backbone=backbone, **CHANGES[name])
     precision = "bfloat16" if name == "bfloat16" else "float32"
     runs = fold_runs(recipe, planted(24), 2, 0, {"test": pool}, precision)
-    return replace(runs[1], teachers=tuple(runs), distils=True) if name == "distillation" else runs[1]
+    return (
+        replace(runs[1], teachers=tuple(runs), distils=True) if name == "distillation" else runs[1]
+    )
 
 
 def outputs(name, backbone):
@@ -73,7 +81,9 @@ def test_the_two_precisions_round_differently(tiny_backbone):
 
 
 def test_every_component_is_pinned():
-    assert {part for name in CHANGES for part in make_run(name).component_versions} == set(COMPONENT_VERSIONS)
+    assert {part for name in CHANGES for part in make_run(name).component_versions} == set(
+        COMPONENT_VERSIONS
+    )
 
 
 if __name__ == "__main__":
@@ -83,4 +93,8 @@ if __name__ == "__main__":
         for name in CHANGES:
             if pins.get(name, {}).get("key") != make_run(name).key:
                 pins[name] = {"key": make_run(name).key, "predictions": outputs(name, backbone)}
-    PINS.write_text("{\n" + ",\n".join(f"{json.dumps(name)}: {json.dumps(pins[name])}" for name in CHANGES) + "\n}\n")
+    PINS.write_text(
+        "{\n"
+        + ",\n".join(f"{json.dumps(name)}: {json.dumps(pins[name])}" for name in CHANGES)
+        + "\n}\n"
+    )

@@ -8,7 +8,12 @@ from emph_utils.model.backbones import load_tokenizer
 from emph_utils.model.puzzle import InputFormat, one_pass_encode, puzzle_encode
 
 ROBERTA = "FacebookAI/roberta-base"
-NAMES = [ROBERTA, "FacebookAI/xlm-roberta-base", "albert/albert-base-v2", "google-bert/bert-base-cased"]
+NAMES = [
+    ROBERTA,
+    "FacebookAI/xlm-roberta-base",
+    "albert/albert-base-v2",
+    "google-bert/bert-base-cased",
+]
 QUERY = "Find candidates for emphasis"
 
 
@@ -19,18 +24,27 @@ def tokenizer(request):
 
 def test_puzzle_encoding_by_hand():
     tokenizer = load_tokenizer(ROBERTA)
-    pieces = [tokenizer.convert_ids_to_tokens(ids) for ids in puzzle_encode(tokenizer, ["Grow", "your", "#plantgang"])]
+    pieces = [
+        tokenizer.convert_ids_to_tokens(ids)
+        for ids in puzzle_encode(tokenizer, ["Grow", "your", "#plantgang"])
+    ]
     assert pieces == [["G", "row"], ["Ġyour"], ["Ġ#", "plant", "gang"]]
 
 
+@pytest.mark.slow
 def test_one_pass_equals_puzzle_encoding_on_the_sample(tokenizer):
     for sentence in load_sample().train:
-        assert one_pass_encode(tokenizer, sentence.words) == puzzle_encode(tokenizer, sentence.words), sentence.id
+        assert one_pass_encode(tokenizer, sentence.words) == puzzle_encode(
+            tokenizer, sentence.words
+        ), sentence.id
 
 
+@pytest.mark.slow
 def test_one_pass_equals_puzzle_encoding_on_the_corpus(tokenizer, corpus):
     for sentence in corpus.train + corpus.dev + corpus.test:
-        assert one_pass_encode(tokenizer, sentence.words) == puzzle_encode(tokenizer, sentence.words), sentence.id
+        assert one_pass_encode(tokenizer, sentence.words) == puzzle_encode(
+            tokenizer, sentence.words
+        ), sentence.id
 
 
 @pytest.mark.parametrize("query", [None, QUERY])
@@ -52,14 +66,25 @@ def test_each_word_owns_the_subwords_that_spell_it():
     for sentence in load_sample().dev:
         encoded = InputFormat(tokenizer, QUERY).encode(sentence.words)
         ids, owners = np.array(encoded.ids), np.array(encoded.owners)
-        spelled = [tokenizer.decode(ids[owners == n], clean_up_tokenization_spaces=False) for n in range(len(sentence))]
+        spelled = [
+            tokenizer.decode(ids[owners == n], clean_up_tokenization_spaces=False)
+            for n in range(len(sentence))
+        ]
         assert tuple(word.strip() for word in spelled) == sentence.words
 
 
 def test_the_papers_pair_format():
     tokenizer = load_tokenizer(ROBERTA)
     encoded = InputFormat(tokenizer, "Find it", "paper").encode(["Go"])
-    assert tokenizer.convert_ids_to_tokens(list(encoded.ids)) == ["<s>", "Find", "Ġit", "</s>", "<s>", "Go", "</s>"]
+    assert tokenizer.convert_ids_to_tokens(list(encoded.ids)) == [
+        "<s>",
+        "Find",
+        "Ġit",
+        "</s>",
+        "<s>",
+        "Go",
+        "</s>",
+    ]
     assert encoded.owners == (-1, -1, -1, -1, -1, 0, -1)
 
 
@@ -68,4 +93,6 @@ def test_odd_words_get_ordinary_subwords(tokenizer):
     encoded = InputFormat(tokenizer).encode(words)
     assert set(encoded.owners) == set(range(-1, len(words)))
     owned = {token for token, owner in zip(encoded.ids, encoded.owners, strict=True) if owner >= 0}
-    assert owned.isdisjoint({tokenizer.mask_token_id, tokenizer.sep_token_id, tokenizer.pad_token_id})
+    assert owned.isdisjoint(
+        {tokenizer.mask_token_id, tokenizer.sep_token_id, tokenizer.pad_token_id}
+    )

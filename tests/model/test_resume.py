@@ -12,8 +12,8 @@ from emph_utils.errors import EmphError
 from emph_utils.model import _resume, training
 from emph_utils.recipes import Recipe
 from emph_utils.sentence import Sentence
-from emph_utils.study import _execute
-from emph_utils.study._work import train_missing
+from emph_utils.study._runner import execute
+from emph_utils.study._runner.work import train_missing
 from emph_utils.study.records import Store
 from emph_utils.study.runs import fold_runs
 
@@ -50,13 +50,13 @@ def kill(run, store, after_steps):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        _execute.execute(run, (), count, store.state_file(run))
-    _execute._frozen_states.cache_clear()  # as in a new process
+        execute.execute(run, (), count, store.state_file(run))
+    execute._frozen_states.cache_clear()  # as in a new process
 
 
 def resume(run, store):
     steps = []
-    return _execute.execute(run, (), steps.append, store.state_file(run)), len(steps)
+    return execute.execute(run, (), steps.append, store.state_file(run)), len(steps)
 
 
 def assert_same(one, other):
@@ -69,7 +69,7 @@ def assert_same(one, other):
 @pytest.mark.parametrize("change", CHANGES)
 def test_it_ends_with_the_same_predictions(make_run, tmp_path, change, precision):
     run, store = make_run(change, precision), Store(tmp_path)
-    whole = _execute.execute(run)
+    whole = execute.execute(run)
     steps = sum(map(len, whole.curve["train_loss"]))
     assert change != "early stopping" or "test.best" in whole.outputs
     kill(run, store, after_steps=4)
@@ -112,7 +112,7 @@ def test_a_damaged_state_is_named_and_the_run_starts_again(make_run, tmp_path, c
     kill(run, store, after_steps=4)
     path = store.state_file(run)
     path.write_bytes(damage(path.read_bytes()))
-    assert_same(resume(run, store)[0], _execute.execute(run))
+    assert_same(resume(run, store)[0], execute.execute(run))
     assert f"{path} is damaged" in capsys.readouterr().err
 
 

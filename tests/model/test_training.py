@@ -21,7 +21,13 @@ TRAIN, HELD_OUT = SENTENCES[:64], SENTENCES[64:]
 @pytest.fixture
 def small(tiny_backbone):
     def shrink(recipe, **fields):
-        defaults = {"backbone": tiny_backbone(), "layers": (3, 4), "learning_rate": 0.01, "batch_size": 16, "epochs": 2}
+        defaults = {
+            "backbone": tiny_backbone(),
+            "layers": (3, 4),
+            "learning_rate": 0.01,
+            "batch_size": 16,
+            "epochs": 2,
+        }
         return replace(recipe, **defaults | fields)
 
     return shrink
@@ -63,8 +69,14 @@ def test_each_layer_learns_at_its_share_of_the_rate(small, tiny_backbone, archit
     settings = {"learning_rate": 0.016, "output_learning_rate": 0.1, "layer_decay": 0.5}
     network = Network(small(FPAI, backbone=tiny_backbone(architecture), **settings))
     before = network.get_parameter(name).detach().clone()
-    training.step(network, training.make_optimizer(network), [training.make_example(network, s) for s in TRAIN])
-    assert (network.get_parameter(name) - before).abs().max().item() == pytest.approx(rate, rel=0.01)
+    training.step(
+        network,
+        training.make_optimizer(network),
+        [training.make_example(network, s) for s in TRAIN],
+    )
+    assert (network.get_parameter(name) - before).abs().max().item() == pytest.approx(
+        rate, rel=0.01
+    )
 
 
 def test_the_seed_decides_the_result_and_the_cache_does_not(small):
@@ -72,7 +84,9 @@ def test_the_seed_decides_the_result_and_the_cache_does_not(small):
     first = scores_of(train(recipe, TRAIN, HELD_OUT, seed=1))
     other = scores_of(train(recipe, TRAIN, HELD_OUT, seed=2, cache=cache))
     assert np.array_equal(first, scores_of(train(recipe, TRAIN, HELD_OUT, seed=1)))
-    assert first == pytest.approx(scores_of(train(recipe, TRAIN, HELD_OUT, seed=1, cache=cache)), abs=1e-5)
+    assert first == pytest.approx(
+        scores_of(train(recipe, TRAIN, HELD_OUT, seed=1, cache=cache)), abs=1e-5
+    )
     assert np.abs(first - other).max() > 0.01
 
 
@@ -80,7 +94,9 @@ def test_frozen_layers_run_once_for_a_sentence(small, monkeypatch):
     from emph_utils.model.encoder import Encoder
 
     seen, original = [], Encoder.frozen_states
-    monkeypatch.setattr(Encoder, "frozen_states", lambda self, b: seen.extend(b.sentences) or original(self, b))
+    monkeypatch.setattr(
+        Encoder, "frozen_states", lambda self, b: seen.extend(b.sentences) or original(self, b)
+    )
     cache = {}
     train(small(FPAI, tuned_layers=2), TRAIN, HELD_OUT, cache=cache)
     train(small(FPAI, tuned_layers=2, loss="mse"), HELD_OUT, TRAIN, cache=cache)
@@ -135,7 +151,9 @@ def test_augmentation_never_empties_a_sentence():
 def test_augmentation_is_drawn_anew_each_epoch_and_for_training_only(small, monkeypatch):
     seen = []
     monkeypatch.setattr(
-        training, "step", lambda _, __, examples: seen.append({e.words for e, _ in examples}) or torch.ones(())
+        training,
+        "step",
+        lambda _, __, examples: seen.append({e.words for e, _ in examples}) or torch.ones(()),
     )
     result = train(small(ERNIE, batch_size=64, uppercase_word=0.3), TRAIN, HELD_OUT)
     assert seen[0] != seen[1]

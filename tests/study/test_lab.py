@@ -10,7 +10,8 @@ import pytest
 from emph_utils import paths
 from emph_utils.errors import BackboneUnavailableError, EmphError
 from emph_utils.metrics import score
-from emph_utils.study.lab import Lab, planning
+from emph_utils.study._runner.planning import planning
+from emph_utils.study.lab import Lab
 from emph_utils.study.results import Results
 from emph_utils.study.statistics import verdict
 
@@ -22,8 +23,14 @@ def test_a_new_row_trains_only_that_row(lab, recipe, trained):
 
 
 def test_the_same_seed_gives_the_same_result_and_another_does_not(lab, recipe, tmp_path):
-    first, again = (each.cross_validate({"a": recipe}, seeds=2) for each in (lab, Lab("quick", out=tmp_path / "other")))
-    flat = [np.concatenate(results.predictions("a", seed)) for results, seed in ((first, 0), (again, 0), (first, 1))]
+    first, again = (
+        each.cross_validate({"a": recipe}, seeds=2)
+        for each in (lab, Lab("quick", out=tmp_path / "other"))
+    )
+    flat = [
+        np.concatenate(results.predictions("a", seed))
+        for results, seed in ((first, 0), (again, 0), (first, 1))
+    ]
     assert np.array_equal(flat[0], flat[1])
     assert not np.allclose(flat[0], flat[2])
 
@@ -31,7 +38,10 @@ def test_the_same_seed_gives_the_same_result_and_another_does_not(lab, recipe, t
 def test_tables_agree_with_the_plain_scorer(lab, recipe):
     results = lab.cross_validate({"a": recipe, "b": replace(recipe, epochs=3)}, seeds=3)
     gold = [sentence.gold for sentence in results.sentences]
-    a, b = (np.mean([score(gold, results.predictions(name, n))["mean"] for n in range(3)]) for name in "ab")
+    a, b = (
+        np.mean([score(gold, results.predictions(name, n))["mean"] for n in range(3)])
+        for name in "ab"
+    )
     assert results.table()["score"].tolist() == pytest.approx([a, b])
     assert results.compare(against="a").loc["b", "difference"] == pytest.approx(b - a)
     last = results.curves().groupby(["recipe", "seed", "fold"])["held_out_score"].last()
@@ -51,19 +61,28 @@ def test_each_seed_of_a_final_model_learns_from_all_of_train(lab, recipe, traine
     (first,) = lab.train_to_dev({"a": recipe}).members("a")
     results = lab.train_to_dev({"a": recipe}, seeds=2)
     one, other = (np.concatenate(member) for member in results.members("a"))
-    assert [(run.seed, run.train) for run in trained] == [(0, lab.corpus.train), (1, lab.corpus.train)]
+    assert [(run.seed, run.train) for run in trained] == [
+        (0, lab.corpus.train),
+        (1, lab.corpus.train),
+    ]
     assert np.array_equal(one, np.concatenate(first)) and not np.array_equal(one, other)
     np.testing.assert_allclose(np.concatenate(results.ensemble("a")), (one + other) / 2)
 
 
 @pytest.mark.parametrize("count", [0, -1, 2.5, "3", True])
 def test_a_bad_number_of_folds_or_seeds_is_refused_wherever_it_is_given(lab, recipe, count):
-    for ask, name in ((lab.cross_validate, "folds"), (lab.cross_validate, "seeds"), (lab.train_to_dev, "seeds")):
+    for ask, name in (
+        (lab.cross_validate, "folds"),
+        (lab.cross_validate, "seeds"),
+        (lab.train_to_dev, "seeds"),
+    ):
         with pytest.raises(EmphError, match=f"{name} must be a whole number"):
             ask({"a": recipe}, **{name: count})
 
 
-@pytest.mark.parametrize("method", ["cross_validate", "fold_ensembles", "first_fold", "train_to_dev"])
+@pytest.mark.parametrize(
+    "method", ["cross_validate", "fold_ensembles", "first_fold", "train_to_dev"]
+)
 def test_an_experiment_without_recipes_is_refused(lab, method):
     with pytest.raises(EmphError, match="at least one recipe"):
         getattr(lab, method)({})
@@ -72,7 +91,10 @@ def test_an_experiment_without_recipes_is_refused(lab, method):
 def test_a_student_and_its_control_take_equally_many_steps(lab, recipe, trained):
     kinds = {kind: replace(recipe, pseudo_labels=kind) for kind in ("own_fold", "control", "none")}
     results = lab.cross_validate(kinds)
-    sizes = {kind: [record.provenance["sentences"] for _, record in results.records(kind)] for kind in kinds}
+    sizes = {
+        kind: [record.provenance["sentences"] for _, record in results.records(kind)]
+        for kind in kinds
+    }
     assert sizes["own_fold"] == sizes["control"]
     assert sum(sizes["own_fold"]) - sum(sizes["none"]) == 2 * 50 - 4
     assert len(trained) == 6  # the teachers are the plain runs
@@ -93,19 +115,50 @@ def test_an_optional_recipe_is_not_run_under_cpu_unless_it_was_recorded(lab, rec
     lab.profile = replace(lab.profile, name="cpu")
     with planning() as plan:
         lab.cross_validate(recipes, optional=["b"])
-    assert ([r.recipe.epochs for r in plan.runs], [r.recipe.epochs for r in plan.optional]) == ([1, 1], [2, 2])
-    assert lab.cross_validate(recipes, optional=["b"], seeds=3).table()["note"].tolist() == ["", "not run"]
+    assert ([r.recipe.epochs for r in plan.runs], [r.recipe.epochs for r in plan.optional]) == (
+        [1, 1],
+        [2, 2],
+    )
+    assert lab.cross_validate(recipes, optional=["b"], seeds=3).table()["note"].tolist() == [
+        "",
+        "not run",
+    ]
     (lab.out / "runs").rename(paths.RECORDED_RUNS)
     trained.clear()
     assert lab.cross_validate(recipes, optional=True, fresh=True).names == ["a"]
     assert len(trained) == 2
 
 
+@pytest.mark.seed_study
+@pytest.mark.parametrize("method", ["cross_validate", "fold_ensembles", "first_fold"])
+def test_the_seed_study_is_planned_and_trained_with_the_experiment(lab, recipe, trained, method):
+    recipes = {"a": recipe, "b": replace(recipe, epochs=2)}
+    with planning() as plan:
+        getattr(lab, method)(recipes)
+    results = getattr(lab, method)(recipes)
+    planned = sorted(run.key for run in plan.runs)
+    assert sorted(run.key for run in trained) == planned
+    assert [run.recipe.dropout for run in trained].count(0.2) == 3 * 2  # seeds and folds
+    results.compare(against="a"), results.table()
+    assert results.noise == lab.seed_study("fpai").noise
+    assert len(trained) == len(planned)
+
+
+@pytest.mark.seed_study
+def test_reading_a_result_never_trains_and_says_what_it_lacks(lab, recipe, trained, capsys):
+    results = lab.train_to_dev({"a": replace(recipe, patience=1)})
+    assert results.table().loc["a", "low"] < results.table().loc["a", "score"]
+    assert len(trained) == 1
+    assert capsys.readouterr().err.count("lab.seed_study('fpai') trains") == 1
+
+
 def test_a_damaged_record_is_retrained(lab, recipe, trained, capsys):
     before = np.concatenate(lab.cross_validate({"a": recipe}).predictions("a"))
     path = next((lab.out / "runs").iterdir())
     path.write_bytes(b"junk")
-    assert np.array_equal(np.concatenate(lab.cross_validate({"a": recipe}).predictions("a")), before)
+    assert np.array_equal(
+        np.concatenate(lab.cross_validate({"a": recipe}).predictions("a")), before
+    )
     assert len(trained) == 3
     assert path.name in capsys.readouterr().err
 
@@ -118,12 +171,22 @@ def test_a_backbone_that_cannot_be_loaded_stops_only_its_own_row(lab, recipe, tm
         lab.cross_validate({"broken": broken})
 
 
-def test_a_student_is_distilled_after_its_teachers_and_scored_against_the_true_labels(lab, recipe, trained):
+def test_a_student_is_distilled_after_its_teachers_and_scored_against_the_true_labels(
+    lab, recipe, trained
+):
     teacher = replace(recipe, query="the shop")
     results = lab.distil(recipe, [teacher])
-    assert [(run.recipe, run.distils) for run in trained[::2]] == [(recipe, False), (teacher, False), (recipe, True)]
-    assert {sentence for run in results.runs["distilled"][0] for sentence in run.held_out} == set(lab.corpus.train)
-    assert not np.allclose(*(np.concatenate(results.predictions(name)) for name in ("plain", "distilled")))
+    assert [(run.recipe, run.distils) for run in trained[::2]] == [
+        (recipe, False),
+        (teacher, False),
+        (recipe, True),
+    ]
+    assert {sentence for run in results.runs["distilled"][0] for sentence in run.held_out} == set(
+        lab.corpus.train
+    )
+    assert not np.allclose(
+        *(np.concatenate(results.predictions(name)) for name in ("plain", "distilled"))
+    )
     lab.cross_validate({"student": recipe, "teacher": teacher})
     assert len(trained) == 6
 
@@ -149,17 +212,21 @@ def test_an_unwritable_folder_fails_before_training(recipe, trained, tmp_path):
     assert not trained
 
 
+@pytest.mark.slow
 def test_replaying_loads_no_torch(lab, recipe):
     lab.cross_validate({"a": recipe}, seeds=3)
     program = f"""
 import sys
-import emph_utils.study.notebook, emph_utils.study._reproduce
+import emph_utils.study.notebook, emph_utils.study._runner.reproduce
 from emph_utils.recipes import Recipe
 from emph_utils.study.lab import Lab
 table = Lab("quick", out={str(lab.out)!r}).cross_validate({{"a": {recipe!r}}}, seeds=3).table()
 print(len(table), "torch" in sys.modules)
 """
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["1", "False"]
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == [
+        "1",
+        "False",
+    ]
 
 
 @pytest.mark.parametrize("system", ["fpai", "ernie"])
@@ -169,5 +236,7 @@ def test_two_real_seeds_of_a_baseline_do_not_differ(corpus, tmp_path, monkeypatc
     seeds = {n: [runs] for n, runs in enumerate(study.runs["baseline"])}
     records = {run.key: record for run, record in study.records("baseline")}
     results = Results(seeds, records, lambda: study.noise)
-    outcomes = {verdict(results.difference(a, b, comparisons=3)) for a, b in ((0, 1), (0, 2), (1, 2))}
+    outcomes = {
+        verdict(results.difference(a, b, comparisons=3)) for a, b in ((0, 1), (0, 2), (1, 2))
+    }
     assert outcomes == {"not resolved"}

@@ -7,7 +7,8 @@ import pytest
 
 from emph_utils.errors import CorpusUnavailableError, EmphError
 from emph_utils.recipes import ERNIE, ERNIE_AUGMENTATION, FPAI
-from emph_utils.study.lab import Lab, planning
+from emph_utils.study._runner.planning import planning
+from emph_utils.study.lab import Lab
 from emph_utils.study.profiles import PROFILES, choose_profile
 
 PAPER = PROFILES["paper"]
@@ -34,8 +35,18 @@ SETTINGS = [  # ours, the paper's, and where its text has that figure
 
 def test_the_paper_profile_has_the_papers_settings():
     assert [ours for ours, *_ in SETTINGS] == [theirs for _, theirs, *_ in SETTINGS]
-    assert (fpai.loss, fpai.softmax_labels, fpai.merge, fpai.fusion) == ("kl", True, "average", "average")
-    assert (ernie.loss, ernie.fusion, ernie.query, bool(ernie.patience)) == ("mse", "none", None, True)
+    assert (fpai.loss, fpai.softmax_labels, fpai.merge, fpai.fusion) == (
+        "kl",
+        True,
+        "average",
+        "average",
+    )
+    assert (ernie.loss, ernie.fusion, ernie.query, bool(ernie.patience)) == (
+        "mse",
+        "none",
+        None,
+        True,
+    )
     assert (fpai.tuned_layers, ernie.tuned_layers, fpai.schedule) == (None, None, "constant")
 
 
@@ -44,7 +55,10 @@ def test_those_settings_are_in_the_papers_text():
     if not folder.is_dir():
         pytest.skip("NOT TESTED: the papers' text is not in ../shared/papers")
     for ours, _, paper, pattern in SETTINGS:
-        found = re.search(pattern, " ".join((folder / f"{paper}.txt").read_text("utf-8").replace("−", "-").split()))[1]
+        found = re.search(
+            pattern,
+            " ".join((folder / f"{paper}.txt").read_text("utf-8").replace("−", "-").split()),
+        )[1]
         assert (found if isinstance(ours, str) else float(found.replace(" ", ""))) == ours
 
 
@@ -56,11 +70,15 @@ def test_paper_pools_train_and_dev_except_where_dev_is_scored(corpus, tmp_path, 
     with planning() as apart:
         lab.fold_ensembles({"FPAI": fpai})
     assert [len(run.train + run.held_out) for run in pooled.runs] == [3134] * 40
-    assert [len(run.train + run.held_out) for run in apart.runs] == [2742] * 10
+    assert [len(run.train + run.held_out) for run in apart.runs] == [2742] * 10 + [
+        3134
+    ] * 30  # and the seed study
     assert {run.precision for run in pooled.runs} == {"bfloat16"}
 
 
-def test_without_the_corpus_the_default_is_quick_but_a_named_profile_is_never_swapped(tmp_path, monkeypatch, capsys):
+def test_without_the_corpus_the_default_is_quick_but_a_named_profile_is_never_swapped(
+    tmp_path, monkeypatch, capsys
+):
     monkeypatch.setenv("EMPH_DATA_DIR", str(tmp_path))
     monkeypatch.delenv("EMPH_PROFILE", raising=False)
     assert choose_profile().name == "quick"

@@ -10,11 +10,13 @@ import pytest
 
 from emph_utils import paths
 from emph_utils.errors import EmphError
-from emph_utils.study import _execute, _publish
-from emph_utils.study._publish import check_record
-from emph_utils.study._work import missing, train_missing
-from emph_utils.study.lab import Lab, Plan, planning
+from emph_utils.study._runner import execute
+from emph_utils.study._runner.planning import Plan, planning
+from emph_utils.study._runner.work import missing, train_missing
+from emph_utils.study.lab import Lab
 from emph_utils.study.profiles import PRECISIONS, PROFILES
+from tools import publish
+from tools.publish import check_record
 
 
 def planned(lab, recipes, **options):
@@ -35,7 +37,7 @@ def recipe(recipe):
 @pytest.fixture
 def collapse(monkeypatch):
     """The runs whose seed is in this set learn nothing but a constant."""
-    seeds, real = set(), _execute.train
+    seeds, real = set(), execute.train
 
     def train(recipe, sentences, held_out, *, seed, **options):
         if seed in seeds:
@@ -43,7 +45,7 @@ def collapse(monkeypatch):
             recipe = replace(recipe, epochs=8, schedule="linear", dropout=0)
         return real(recipe, sentences, held_out, seed=seed, **options)
 
-    monkeypatch.setattr(_execute, "train", train)
+    monkeypatch.setattr(execute, "train", train)
     return seeds
 
 
@@ -65,7 +67,9 @@ def test_under_cpu_it_trains_nothing(lab, recipe, trained):
     assert not trained
 
 
-def test_the_paper_profile_starts_from_these_records_in_either_precision(lab, recipe, trained, monkeypatch):
+def test_the_paper_profile_starts_from_these_records_in_either_precision(
+    lab, recipe, trained, monkeypatch
+):
     monkeypatch.setenv("EMPH_PRECISION", "bfloat16")
     lab.as_published({"a": recipe}, folds=2)
     monkeypatch.setenv("EMPH_PRECISION", "float32")
@@ -75,9 +79,12 @@ def test_the_paper_profile_starts_from_these_records_in_either_precision(lab, re
     assert len(trained) == 6
 
 
-def test_a_mixed_row_is_trained_recorded_and_replayed_without_torch(lab, recipe, trained, monkeypatch, capsys):
+@pytest.mark.slow
+def test_a_mixed_row_is_trained_recorded_and_replayed_without_torch(
+    lab, recipe, trained, monkeypatch, capsys
+):
     recipes = {"teacher": recipe, "student": replace(recipe, pseudo_labels="own_fold")}
-    monkeypatch.setattr(_execute, "_commit", lambda: "a commit")
+    monkeypatch.setattr(execute, "_commit", lambda: "a commit")
     monkeypatch.setenv("EMPH_PRECISION", "bfloat16")
     lab.as_published({"teacher": recipe}, folds=2, first_fold=True)
     monkeypatch.delenv("EMPH_PRECISION")
@@ -86,8 +93,8 @@ def test_a_mixed_row_is_trained_recorded_and_replayed_without_torch(lab, recipe,
     assert [run.teachers[0].precision for run in trained[2:]] == ["bfloat16", "float32"]
 
     plan = planned(lab, recipes, folds=2)
-    monkeypatch.setattr(_publish, "make_plans", lambda *_, **__: {"13": Plan(plan.runs)})
-    _publish.record(lab.out)
+    monkeypatch.setattr(publish, "make_plans", lambda *_, **__: {"13": Plan(plan.runs)})
+    publish.record(lab.out)
     assert "Recorded 4 new runs" in capsys.readouterr().out
     program = f"""
 import pathlib, sys
@@ -103,7 +110,9 @@ print(*results.table()["score"], "torch" in sys.modules)
 
 
 @pytest.mark.parametrize(("own", "teachers"), list(product(PRECISIONS, PRECISIONS)))
-def test_a_student_is_found_under_all_four_pairs_even_without_its_teacher(lab, recipe, trained, own, teachers):
+def test_a_student_is_found_under_all_four_pairs_even_without_its_teacher(
+    lab, recipe, trained, own, teachers
+):
     recipes = {"student": replace(recipe, pseudo_labels="own_fold", epochs=1)}
     (run,) = planned(lab, recipes, folds=2, first_fold=True).runs
     teacher = replace(run.teachers[0], precision=teachers)
@@ -115,7 +124,9 @@ def test_a_student_is_found_under_all_four_pairs_even_without_its_teacher(lab, r
     assert not missing([found], lab.store())
 
 
-def test_a_collapsed_fold_is_kept_and_retried_once_and_the_retry_teaches(lab, recipe, trained, collapse):
+def test_a_collapsed_fold_is_kept_and_retried_once_and_the_retry_teaches(
+    lab, recipe, trained, collapse
+):
     collapse.add(1)
     results = lab.as_published({"a": recipe}, folds=2)
     seeds = {name: [run.seed for run in grid[0]] for name, grid in results.runs.items()}
@@ -130,10 +141,14 @@ def test_a_collapsed_fold_is_kept_and_retried_once_and_the_retry_teaches(lab, re
 
 
 @pytest.mark.parametrize("softmax_labels", [False, True])
-def test_a_collapsed_record_passes_its_check_by_its_squared_error(lab, recipe, collapse, softmax_labels):
+def test_a_collapsed_record_passes_its_check_by_its_squared_error(
+    lab, recipe, collapse, softmax_labels
+):
     collapse.add(0)
     recipes = {"a": replace(recipe, softmax_labels=softmax_labels)}
-    ((run, record),) = lab.as_published(recipes, folds=2, first_fold=True).records("a, first attempts")
+    ((run, record),) = lab.as_published(recipes, folds=2, first_fold=True).records(
+        "a, first attempts"
+    )
     record.provenance["commit"] = "a commit"
     record.curve["held_out_score"][-1] += 0.1  # as ties in the rounded outputs can make it
     check_record(run, record)

@@ -11,36 +11,63 @@ from emph_utils.errors import EmphError
 from emph_utils.recipes import Recipe
 from emph_utils.sentence import Sentence
 from emph_utils.study import records
-from emph_utils.study.records import Record, Store, distilled, pseudo_labelled, read_record, to_fixed_point
+from emph_utils.study.records import (
+    Record,
+    Store,
+    distilled,
+    pseudo_labelled,
+    read_record,
+    to_fixed_point,
+)
 from emph_utils.study.runs import Run
 
-TRAIN, HELD_OUT = (Sentence(("big", "sale"), (0.2, 0.9)),), (Sentence(("free", "tea"), (1, 0)), Sentence(("go",), (1,)))
-RUN = Run(Recipe(), TRAIN, HELD_OUT, splits={"test": (Sentence(("GO",)), Sentence(("new", "in", "town")))})
+TRAIN, HELD_OUT = (
+    (Sentence(("big", "sale"), (0.2, 0.9)),),
+    (Sentence(("free", "tea"), (1, 0)), Sentence(("go",), (1,))),
+)
+RUN = Run(
+    Recipe(), TRAIN, HELD_OUT, splits={"test": (Sentence(("GO",)), Sentence(("new", "in", "town")))}
+)
 
 
 def record_of(run, **outputs):
     outputs = {"held_out.last": [0.25, 0.5, 1.0], **outputs}
-    return Record(run.key, {name: to_fixed_point([np.array(v)]) for name, v in outputs.items()}, {"best_epoch": 1}, {})
+    return Record(
+        run.key,
+        {name: to_fixed_point([np.array(v)]) for name, v in outputs.items()},
+        {"best_epoch": 1},
+        {},
+    )
 
 
 def test_a_record_comes_back_by_sentence(tmp_path):
     Store(tmp_path).save(record_of(RUN, **{"held_out.best": [0.0, 0.1, 0.2]}))
     found = Store(tmp_path).load(RUN)
     assert [list(each.round(4)) for each in found.predictions(RUN)] == [[0.25, 0.5], [1.0]]
-    assert [list(each.round(4)) for each in found.predictions(RUN, epoch="best")] == [[0.0, 0.1], [0.2]]
+    assert [list(each.round(4)) for each in found.predictions(RUN, epoch="best")] == [
+        [0.0, 0.1],
+        [0.2],
+    ]
 
 
 def test_a_format_1_record_still_opens_whole():
     found = read_record(Path(__file__).parents[1] / "fixtures" / "record_format_1.npz")
-    assert {name: values.tolist() for name, values in found.outputs.items()} == {"held_out.last": [16384, 32768, 65535]}
+    assert {name: values.tolist() for name, values in found.outputs.items()} == {
+        "held_out.last": [16384, 32768, 65535]
+    }
     assert (found.key, found.curve, found.provenance) == (RUN.key, {"best_epoch": 1}, {"seed": 0})
 
 
 def test_pseudo_labels_are_reversed_then_averaged_then_clipped():
     teacher = Run(Recipe(softmax_labels=True), TRAIN, HELD_OUT, splits=RUN.splits, predicts=True)
     student = Run(Recipe(), TRAIN, HELD_OUT, splits=RUN.splits, teachers=(teacher, teacher))
-    outputs = ([0.5, 0.5, 0.1, 0.9], [0.5, 0.7311, 0.5, 0.5])  # reversed: 0.5, -0.6, 1.6 and 1, 0.5, 0.5
-    (sentence,) = pseudo_labelled(student, [record_of(teacher, **{"test.last": each}) for each in outputs])
+    outputs = (
+        [0.5, 0.5, 0.1, 0.9],
+        [0.5, 0.7311, 0.5, 0.5],
+    )  # reversed: 0.5, -0.6, 1.6 and 1, 0.5, 0.5
+    (sentence,) = pseudo_labelled(
+        student, [record_of(teacher, **{"test.last": each}) for each in outputs]
+    )
     assert sentence.words == ("new", "in", "town")  # "GO" repeats a held-out sentence
     assert sentence.gold == pytest.approx((0.75, 0, 1), abs=1e-3)
 
@@ -51,10 +78,14 @@ def test_a_distilled_label_is_halfway_to_the_teachers_that_held_its_sentence_out
     outputs = ([0.9, 0.9], [0.2, 0.6, 0.0], [0.6, 1.0, 0.4])
     taught = distilled(student, [record_of(RUN, **{"held_out.last": each}) for each in outputs])
     assert [sentence.words for sentence in taught] == [("free", "tea"), ("go",)]
-    assert [label for sentence in taught for label in sentence.gold] == pytest.approx([0.7, 0.4, 0.6], abs=1e-4)
+    assert [label for sentence in taught for label in sentence.gold] == pytest.approx(
+        [0.7, 0.4, 0.6], abs=1e-4
+    )
 
 
-@pytest.mark.parametrize("damage", [lambda b: b[:-30], lambda b: b"", lambda b: b[:70] + bytes([b[70] ^ 1]) + b[71:]])
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-30], lambda b: b"", lambda b: b[:70] + bytes([b[70] ^ 1]) + b[71:]]
+)
 def test_a_damaged_record_is_named_and_counts_as_missing(tmp_path, capsys, damage):
     Store(tmp_path).save(record_of(RUN))
     (path,) = tmp_path.iterdir()

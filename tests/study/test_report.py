@@ -55,7 +55,8 @@ def test_a_published_protocol_that_has_been_run_wins_in_any_order(tmp_path, orde
 def test_a_table_from_the_first_release_has_no_protocol_and_still_counts(tmp_path):
     (tmp_path / "tables").mkdir()
     (tmp_path / "tables" / "10_claims.csv").write_text(
-        "id,claim,paper,ours,low,high,verdict,notebook,profile\nF9,A claim,,0.1,,,contradicted,10,cpu\n"
+        "id,claim,paper,ours,low,high,verdict,notebook,profile\n"
+        "F9,A claim,,0.1,,,contradicted,10,cpu\n"
     )
     first = report(tmp_path, "11").all_claims().iloc[0]
     assert first[["verdict", "protocol"]].tolist() == ["contradicted", "reduced"]

@@ -8,7 +8,10 @@ from emph_utils.metrics import ranking
 from emph_utils.sentence import Sentence
 from emph_utils.study.revision import export_sheet, read_sheet
 
-SENTENCES = [Sentence(("=1+1", "+", "-", "@name", "007", "#N/A"), (0.123,) * 6), Sentence(("TRUE", "love"), (0.123, 1))]
+SENTENCES = [
+    Sentence(("=1+1", "+", "-", "@name", "007", "#N/A"), (0.123,) * 6),
+    Sentence(("TRUE", "love"), (0.123, 1)),
+]
 PREDICTIONS = [[0.6, 0.5, 0.4, 0.3, 0.1, 0.2], [0.2, 0.8]]
 
 
@@ -27,7 +30,9 @@ def test_words_stay_text_and_the_gold_is_hidden(tmp_path):
     book = load_workbook(tmp_path / "sheet.xlsx")
     words = [(cell.value, cell.data_type) for cell in book["Words"]["C"][1:] if cell.value]
     assert words == [(word, "s") for sentence in SENTENCES for word in sentence.words]
-    assert not any(isinstance(value, float) for sheet in book for row in sheet.values for value in row)
+    assert not any(
+        isinstance(value, float) for sheet in book for row in sheet.values for value in row
+    )
 
 
 def test_an_untouched_sheet_gives_the_models_order(tmp_path):
@@ -35,7 +40,10 @@ def test_an_untouched_sheet_gives_the_models_order(tmp_path):
 
 
 def test_ranked_words_come_first_and_the_rest_follow_the_model(tmp_path):
-    assert orders(tmp_path / "sheet.xlsx", D2=None, D6=" 1 ", D7=2.5) == [[4, 1, 5, 2, 3, 0], [1, 0]]
+    assert orders(tmp_path / "sheet.xlsx", D2=None, D6=" 1 ", D7=2.5) == [
+        [4, 1, 5, 2, 3, 0],
+        [1, 0],
+    ]
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,10 @@ OTHER_VALUES = {
 
 @pytest.mark.parametrize("name", [field.name for field in fields(Recipe) if field.name != "system"])
 def test_every_setting_changes_the_key(name):
-    assert replace(RUN, recipe=replace(RUN.recipe, **{name: OTHER_VALUES.get(name, 0.5)})).key != RUN.key
+    assert (
+        replace(RUN, recipe=replace(RUN.recipe, **{name: OTHER_VALUES.get(name, 0.5)})).key
+        != RUN.key
+    )
 
 
 def test_changed_data_seed_teacher_or_precision_never_reuses_a_run():
@@ -57,7 +60,12 @@ def test_changed_data_seed_teacher_or_precision_never_reuses_a_run():
 
 def test_spelling_does_not_change_the_key():
     spelt = Recipe(system="ernie", layers=[3, 4], query=" ", pairwise_weight=0, epochs=10)
-    assert replace(RUN, recipe=spelt, train=tuple(replace(s, ids=None, pos=None) for s in RUN.train)).key == RUN.key
+    assert (
+        replace(
+            RUN, recipe=spelt, train=tuple(replace(s, ids=None, pos=None) for s in RUN.train)
+        ).key
+        == RUN.key
+    )
 
 
 def test_a_components_version_changes_only_the_runs_that_use_it(monkeypatch):
@@ -82,7 +90,9 @@ def test_a_backbone_in_a_folder_is_known_by_its_content(tiny_backbone, tmp_path)
 @given(st.lists(st.integers(0, 30), min_size=1), st.integers(2, 6))
 def test_folds_are_even_and_keep_repeats_together(numbers, folds):
     numbers = [*range(folds), *numbers]
-    sentences = [Sentence((f"Sale{n}", "!") if i % 2 else (f"sale{n}",)) for i, n in enumerate(numbers)]
+    sentences = [
+        Sentence((f"Sale{n}", "!") if i % 2 else (f"sale{n}",)) for i, n in enumerate(numbers)
+    ]
     pairs = set(zip(numbers, assign_folds(sentences, folds), strict=True))
     sizes = [sum(fold == each for _, fold in pairs) for each in range(folds)]
     assert len(pairs) == len(set(numbers))
@@ -108,7 +118,10 @@ def test_a_folds_own_teacher_never_saw_that_fold(kind, leaks):
     dropped = 0
     for run in fold_runs(replace(FPAI, pseudo_labels=kind), SAMPLE.train, 3, 0, SPLITS):
         held_out = {sentence.repeat_key for sentence in run.held_out}
-        assert any(s.repeat_key in held_out for teacher in run.teachers for s in teacher.train) == leaks
+        assert (
+            any(s.repeat_key in held_out for teacher in run.teachers for s in teacher.train)
+            == leaks
+        )
         assert held_out.isdisjoint(SAMPLE.test[n].repeat_key for n in run.pseudo_label_pool)
         dropped += len(SAMPLE.test) - len(run.pseudo_label_pool)
     assert dropped == 4  # the sample's test file repeats four training sentences

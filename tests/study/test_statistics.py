@@ -19,14 +19,20 @@ from emph_utils.study.statistics import (
 
 def test_independent_sentences_give_students_interval():
     values = np.random.default_rng(0).normal(0.3, 1, 400)
-    result, expected = estimate(values, range(400)), stats.ttest_1samp(values, 0).confidence_interval()
+    result, expected = (
+        estimate(values, range(400)),
+        stats.ttest_1samp(values, 0).confidence_interval(),
+    )
     assert result.value == pytest.approx(values.mean())
     assert (result.low, result.high) == pytest.approx((expected.low, expected.high), abs=0.006)
 
 
 def test_repeats_add_no_certainty():
     values = np.random.default_rng(0).normal(size=200)
-    once, repeated = estimate(values, range(200)), estimate(np.tile(values, 4), np.tile(range(200), 4))
+    once, repeated = (
+        estimate(values, range(200)),
+        estimate(np.tile(values, 4), np.tile(range(200), 4)),
+    )
     assert repeated.standard_error == pytest.approx(once.standard_error)
 
 
@@ -39,28 +45,41 @@ def test_columns_are_averaged_over_the_sentences_that_count():
 def test_a_family_of_comparisons_is_wider_by_bonferronis_factor():
     values = np.random.default_rng(0).normal(size=2000)
     one, ten = (estimate(values, range(2000), comparisons=n) for n in (1, 10))
-    assert (ten.high - ten.value) / (one.high - one.value) == pytest.approx(2.807 / 1.960, abs=0.005)
+    assert (ten.high - ten.value) / (one.high - one.value) == pytest.approx(
+        2.807 / 1.960, abs=0.005
+    )
 
 
 @pytest.mark.parametrize("run_deviation", [0.0, 0.03])
 def test_intervals_cover_the_truth_with_noise_per_sentence_and_per_run(run_deviation):
-    rng, folds, groups, truth = np.random.default_rng(0), np.repeat(range(3), 40), np.arange(120), 0.02
+    rng, folds, groups, truth = (
+        np.random.default_rng(0),
+        np.repeat(range(3), 40),
+        np.arange(120),
+        0.02,
+    )
 
     def cross_validation(difficulty):
-        return (difficulty + rng.normal(0, 0.1, 120) + rng.normal(0, run_deviation, 3)[folds])[:, None]
+        return (difficulty + rng.normal(0, 0.1, 120) + rng.normal(0, run_deviation, 3)[folds])[
+            :, None
+        ]
 
     covered, without_seeds = [], []
     for _ in range(200):
         difficulty = rng.normal(0.7, 0.2, 120)
         noise = run_noise([cross_validation(difficulty) for _ in range(3)], groups, folds)
-        table = cross_validation(difficulty + truth + rng.normal(0, 0.05, 120)) - cross_validation(difficulty)
+        table = cross_validation(difficulty + truth + rng.normal(0, 0.05, 120)) - cross_validation(
+            difficulty
+        )
         for hits, result in (
             (covered, estimate(table, groups, noise=noise, noise_weight=2 / 3)),
             (without_seeds, estimate(table, groups)),
         ):
             hits.append(result.low <= truth <= result.high)
     assert 0.91 <= np.mean(covered) <= 0.995
-    assert (np.mean(without_seeds) < 0.8) == bool(run_deviation)  # resampling sentences alone misses the runs' noise
+    assert (np.mean(without_seeds) < 0.8) == bool(
+        run_deviation
+    )  # resampling sentences alone misses the runs' noise
 
 
 def test_the_predicted_range_covers_a_replications():
@@ -73,11 +92,28 @@ def test_the_predicted_range_covers_a_replications():
 
 def test_verdicts():
     above, across, below = (Estimate(low + 0.1, low, low + 0.2, 0.05) for low in (0.1, -0.1, -0.3))
-    assert [verdict(each) for each in (above, across, below)] == ["holds", "not resolved", "contradicted"]
-    assert [verdict(above, above=t) for t in (0.05, 0.2, 0.8)] == ["holds", "not resolved", "contradicted"]
-    assert [verdict(above, below=t) for t in (0.8, 0.2, 0)] == ["holds", "not resolved", "contradicted"]
+    assert [verdict(each) for each in (above, across, below)] == [
+        "holds",
+        "not resolved",
+        "contradicted",
+    ]
+    assert [verdict(above, above=t) for t in (0.05, 0.2, 0.8)] == [
+        "holds",
+        "not resolved",
+        "contradicted",
+    ]
+    assert [verdict(above, below=t) for t in (0.8, 0.2, 0)] == [
+        "holds",
+        "not resolved",
+        "contradicted",
+    ]
     families = ([above, above], [above, across], [above, across, below], [below, NOT_RUN])
-    assert list(map(joint_verdict, families)) == ["holds", "not resolved", "contradicted", "not run"]
+    assert list(map(joint_verdict, families)) == [
+        "holds",
+        "not resolved",
+        "contradicted",
+        "not run",
+    ]
     assert [weakest(dict(enumerate(family))) for family in families] == [0, 1, 2, 1]
     assert (f"{NOT_RUN:+.3f}", f"{across:+.1f}") == ("not run", "+0.0 (-0.1 to +0.1)")
 

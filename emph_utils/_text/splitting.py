@@ -1,0 +1,165 @@
+"""Split typed text into the words that a reader sees, and those into the corpus's tokens."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import regex
+
+from emph_utils.sentence import Sentence
+
+_INVISIBLE = r"[\u00ad\u200b-\u200f\u2060\ufeff]"
+_LETTERS = rf"[\p{{L}}\p{{N}}](?:{_INVISIBLE}*+[\p{{L}}\p{{N}}\p{{M}}])*+"
+_EMOJI = (
+    r"(?![©®™‼⁉](?!\ufe0f))[\p{Extended_Pictographic}\p{Regional_Indicator}]|[#*0-9]\ufe0f?\u20e3"
+)
+_HOUR = r"\d\d?(?:[:.]\d\d)?"
+_AM_PM = r"(?i:\p{Zs}?[ap](?:\.m\b\.?|m\b))"
+_ABBREVIATIONS = (
+    "Mr|Mrs|Ms|Dr|Prof|Jr|Sr|St|Ave|Blvd|Rd|Mt|Co|Inc|Ltd|Corp|vs|etc"
+    "|Jan|Feb|Apr|Aug|Sept?|Oct|Nov|Dec"
+)
+
+# Every search ahead that can fail is bounded, so that time stays linear in a line of a megabyte.
+_WORD = regex.compile(
+    rf"""
+    # emoji; \X would count a run of flags again at each one
+      (?: \p{{Regional_Indicator}} | (?={_EMOJI}) \X )+
+    # URLs, e-mail addresses, @names and hashtags
+    | (?P<address>
+          (?i: [a-z]{{3,5}}:// | www\.
+             | (?!-) (?: [a-z\d-]{{1,63}}+\. ){{1,4}} [a-z]{{2,12}} (?= (?::\d+)?/ | \?\w+= ) )
+          (?: [.,;:!?'*]{{0,8}} (?: [\w/\#%&=+~@$-] | \( [\w%,.-]{{0,200}} \) ) )++
+        | [\p{{L}}\p{{N}}] [\w.+'-]{{0,63}} @ \w++ (?: [.-]\w++ )*
+        | (?: @ | \#(?!\d+\b) ) \w++ (?: \.[a-z\d]\w*+ )* (?: ['’][sS]\b )?
+      )
+    # times
+    | (?: {_HOUR} {_AM_PM}? [-–] )? {_HOUR} {_AM_PM}
+    # initials and abbreviations
+    | (?: \p{{L}}\. ){{2,12}} (?!\w)
+    | (?: {_ABBREVIATIONS} | [A-HJ-Z](?=\.\ \p{{Lu}}) ) \. (?![.\w])
+    # words and numbers: a sign or apostrophe, letters joined by marks, then a unit
+    | (?: (?: [A-Z]{{0,2}}\p{{Sc}} \.? | \# | (?<![^\s(]) (?: [-+−]\p{{Sc}}? | \. ) ) (?=\d)
+        | \p{{Sc}}\p{{Zs}}(?=\d)
+        | (?<!\w) ['’‘] (?= (?i: cause|em|till?|tis|twas|n|\d\ds? ) \b ) )?
+      {_LETTERS}
+      (?: (?: [-‐‑'’/&] | _++ | \.(?!\p{{Lu}}\p{{Ll}}|I\b)
+            | (?<=\d) (?: [,:–] | %[-–] | [-–]\p{{Sc}} ) (?=\d) ) {_LETTERS} )*+
+      (?: (?<=\d) (?: [%+°](?!\w) | \p{{Zs}}?\p{{Sc}}(?!\p{{Zs}}?\d) )
+        | (?<=\b[A-Z]) (?: \+\+? | \# ) (?!\w) )?
+    # punctuation, and anything else
+    | \.{{2,}} | -{{2,}} | [?!]+ | `` | ''
+    | \S \p{{M}}*+
+    """,
+    regex.VERBOSE,
+)
+_TOKEN_BREAK = regex.compile(
+    r"""\s+ | (?<=\w) (?= (?: n't | '(?: s|re|ve|ll|m|d ) ) (?: '(?: ve|ll|d ) )? $ ) | (?<=s)(?='$)
+    | (?<=^can)(?=not$) | (?<=^gon|^wan)(?=na$) | (?<=^got)(?=ta$)
+    | (?<=\p{Sc}|^\#)(?=[\d.]) | (?<=\d)(?=[%+\p{Sc}]$)""",
+    regex.VERBOSE | regex.IGNORECASE,
+)
+_POSSESSIVE = regex.compile(r"(?i)(?<=\w)(?='s$)")
+_OPEN_ENDED = regex.compile(r"(?i)(?<=\w(?:s|in)|['’‘]n)['’](?!\w|')")  # kids', nothin', 'n'
+_OPENS = regex.compile(r"""(?<=^|[\s(\[{“‘—–-]|(?<!\S)["'])["'](?=\S)""")
+_BRACKETS = {"(": "-LRB-", ")": "-RRB-", "[": "-LSB-", "]": "-RSB-", "{": "-LCB-", "}": "-RCB-"}
+_MARKS = {
+    "“": "``",
+    "”": "''",
+    '"': "''",
+    "‘": "`",
+    "’": "'",
+    "—": "--",
+    "–": "--",
+    "…": "...",
+    **_BRACKETS,
+}
+_PLAIN = str.maketrans("’‘–‐‑−", "''----") | dict.fromkeys(
+    range(0xD800, 0xE000), 0xFFFD
+)  # tokenizers refuse those
+_HIDDEN = regex.compile(rf"(?!\u200d){_INVISIBLE}")  # the joiner is part of an emoji
+_CONTENT = regex.compile(rf"[\p{{L}}\p{{N}}]|{_EMOJI}")
+_SENTENCE_END = regex.compile(r"\.|[?!。！？]+")
+_CLOSING = ("''", "'", "-RRB-")
+
+
+@dataclass(frozen=True)
+class Span:
+    """A word or a punctuation mark: where it lies in the text, and what the model reads for it."""
+
+    start: int
+    end: int
+    tokens: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Text:
+    """A string and its words: a typed line, or a sentence of a table."""
+
+    string: str
+    spans: Sequence[Span]
+    typed: bool = True
+    ids: tuple[str, ...] | None = None
+
+    @classmethod
+    def as_typed(cls, string: str) -> Self:
+        """Split by the rules of this module."""
+        return cls(string, split(string))
+
+    @classmethod
+    def of_sentence(cls, sentence: Sentence) -> Self:
+        """Its words as they stand, joined by spaces."""
+        spans, start = [], 0
+        for word in sentence.words:
+            spans.append(Span(start, start + len(word), (word,)))
+            start += len(word) + 1
+        return cls(sentence.text, spans, typed=False, ids=sentence.ids)
+
+    @cached_property
+    def tokens(self) -> tuple[str, ...]:
+        """What the model reads."""
+        return tuple(token for span in self.spans for token in span.tokens)
+
+
+def split(text: str) -> list[Span]:
+    """Every character but white space falls in exactly one span."""
+    spans, end, quoted = [], 0, False
+    for match in _WORD.finditer(text):
+        start, word = match.start(), match[0]
+        if start < end or word.isspace():
+            continue
+        end = match.end()
+        if not quoted and _OPEN_ENDED.match(
+            text, end
+        ):  # within single quotes, it closes them instead
+            end += 1
+        if len(word) == 1 and _OPENS.match(text, start):
+            tokens: Sequence[str] = ["``" if word == '"' else "`"]
+        elif word in _MARKS:
+            tokens = [_MARKS[word]]
+        else:
+            plain = unicodedata.normalize("NFC", text[start:end].translate(_PLAIN))
+            tokens = (_POSSESSIVE if match["address"] else _TOKEN_BREAK).split(
+                _HIDDEN.sub("", plain) or plain
+            )
+        quoted = tokens[0] == "`" or (quoted and tokens[0] != "'")
+        spans.append(Span(start, end, tuple(filter(None, tokens))))
+    return spans
+
+
+def is_punctuation(word: str) -> bool:
+    """Whether it has no letter, digit or emoji, or is one of the corpus's names for brackets."""
+    return word in _BRACKETS.values() or not _CONTENT.search(word)
+
+
+def sentences(tokens: Sequence[str]) -> Iterator[range]:
+    """The positions of each sentence's tokens, with the quotes that close it."""
+    start, ended = 0, False
+    for n, token in enumerate(tokens):
+        if ended and token not in _CLOSING:
+            yield range(start, n)
+            start, ended = n, False
+        ended = ended or bool(_SENTENCE_END.fullmatch(token))
+    yield range(start, len(tokens))

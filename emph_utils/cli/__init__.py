@@ -1,0 +1,39 @@
+"""The `emph` command. Each of its commands is a module here, with `add_to` and `run`.
+
+A command imports its work inside `run`, so that none waits for another's libraries.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from emph_utils.cli import predict, reproduce, score, train
+from emph_utils.errors import EmphError
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    parser = argparse.ArgumentParser(
+        prog="emph", description="Word-emphasis selection (SemEval-2020 Task 10)."
+    )
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for command in (predict, train, reproduce, score):
+        command.add_to(commands).set_defaults(run=command.run)
+    arguments = parser.parse_args(argv)
+    try:
+        arguments.run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("emph: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        # Python flushes stdout again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (EmphError, OSError) as error:
+        print(f"emph: {error}", file=sys.stderr)
+        return 1
+    return 0

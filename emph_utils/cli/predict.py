@@ -1,0 +1,60 @@
+"""`emph predict`: print each text's emphasis as soon as it is known."""
+
+import io
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from emph_utils.cli.arguments import Commands, whole_number
+
+
+def add_to(commands: Commands) -> ArgumentParser:
+    """Declare the command and its options."""
+    parser = commands.add_parser("predict", help="emphasise the words of your own text")
+    add = parser.add_argument
+    add(
+        "file",
+        nargs="?",
+        default="-",
+        metavar="FILE",
+        help="a text a line, or the task's format (default: stdin)",
+    )
+    add(
+        "--model",
+        type=Path,
+        metavar="DIR",
+        help="a folder that emph train wrote (default: the shipped model)",
+    )
+    add(
+        "--format",
+        choices=("markdown", "html", "jsonl", "submission"),
+        help="default: markdown; bold on a terminal",
+    )
+    add(
+        "--top",
+        type=whole_number(1),
+        metavar="K",
+        help="words to emphasise in each text (default: by length)",
+    )
+    add(
+        "--input",
+        choices=("text", "task"),
+        help="how to read FILE (default: as its first lines suggest)",
+    )
+    return parser
+
+
+def run(a: Namespace) -> None:
+    """Print what `predict_file` yields."""
+    from emph_utils.emphasizer import Format, predict_file
+
+    terminal = sys.stdout.isatty()
+    default: Format = "terminal" if terminal and os.environ.get("TERM") != "dumb" else "markdown"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if terminal else "utf-8", errors="replace")
+    if a.file == "-" and sys.stdin.isatty():
+        print("Type a text and press Enter. Ctrl-D ends.", file=sys.stderr)
+    style: Format = a.format or default
+    for result in predict_file(a.file, model=a.model, format=style, top=a.top, input=a.input):
+        print(result, flush=True)

@@ -1,0 +1,55 @@
+"""`emph reproduce`: train what the notebooks need, and execute them."""
+
+import signal
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from emph_utils.cli.arguments import Commands, items, whole_number
+
+
+def add_to(commands: Commands) -> ArgumentParser:
+    """Declare the command and its options."""
+    parser = commands.add_parser(
+        "reproduce", help="run the notebooks, training whatever is not recorded"
+    )
+    add = parser.add_argument
+    add(
+        "--profile",
+        choices=("quick", "cpu", "paper"),
+        help="default: cpu if the corpus can be had, else quick",
+    )
+    add("--only", type=items, default=[], metavar="05,06", help="run only these notebooks")
+    add("--folds", type=whole_number(2), metavar="N", help="override the profile's number of folds")
+    add("--seeds", type=whole_number(1), metavar="N", help="override the profile's number of seeds")
+    add(
+        "--out",
+        type=Path,
+        default=Path("output"),
+        metavar="DIR",
+        help="where to write (default: output)",
+    )
+    add("--fresh", action="store_true", help="set the shipped runs aside and retrain")
+    add(
+        "--train-all",
+        action="store_true",
+        help="also train the long experiments that have no shipped runs",
+    )
+    add("--scheduler", metavar="ADDRESS", help="train on the workers of this Dask scheduler")
+    add(
+        "--plan",
+        action="store_true",
+        help="list the runs at hand and the runs to train, and train nothing",
+    )
+    return parser
+
+
+def run(a: Namespace) -> None:
+    """Call the runner."""
+    from emph_utils.study._runner.reproduce import reproduce
+
+    # Unwind as on Ctrl-C, so that the kernel is stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    reproduce(**{name: value for name, value in vars(a).items() if name != "run"})
+    if not a.plan:
+        print(f"The notebooks, figures and tables are in {a.out}.", file=sys.stderr)

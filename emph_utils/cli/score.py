@@ -1,0 +1,47 @@
+"""`emph score`: Match_m of a file of predictions."""
+
+import json
+import math
+from argparse import ArgumentParser, Namespace
+
+from emph_utils.cli.arguments import Commands, values_of_m
+from emph_utils.errors import EmphError
+
+
+def add_to(commands: Commands) -> ArgumentParser:
+    """Declare the command and its options."""
+    parser = commands.add_parser("score", help="score predictions with the task's metric, Match_m")
+    add = parser.add_argument
+    add("gold", metavar="GOLD", help="a labelled file in the task's format")
+    add(
+        "predictions",
+        metavar="PREDICTIONS",
+        help="id, word and score on each line; - is standard input",
+    )
+    add(
+        "--m",
+        type=values_of_m,
+        default="1,2,3,4",
+        metavar="1,2,3,4",
+        help="how many top words to compare",
+    )
+    add("--json", action="store_true", help="print one JSON object")
+    return parser
+
+
+def run(a: Namespace) -> None:
+    """Read both files, and print what `score` gives."""
+    from emph_utils.formats import read_predictions, read_sentences
+    from emph_utils.metrics import score
+
+    gold = read_sentences(a.gold)
+    if gold[0].probabilities is None:
+        cause = "no tags or probabilities to score against; the gold file comes first"
+        raise EmphError(f"{a.gold}: {cause}")
+    predictions = read_predictions(a.predictions, gold)
+    scores = score([sentence.gold for sentence in gold], predictions, a.m)
+    if a.json:
+        print(json.dumps({name: None if math.isnan(x) else x for name, x in scores.items()}))
+        return
+    for name, x in scores.items():
+        print(f"{name:8}", "n/a (no sentence is long enough)" if math.isnan(x) else f"{x:.6f}")

@@ -1,0 +1,39 @@
+"""`emph train`: learn from a labelled file, and print the held-out score."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from emph_utils.cli.arguments import Commands, whole_number
+from emph_utils.recipes import ADAPTER, BEST, ERNIE, FPAI
+
+_RECIPES = {"fpai": FPAI, "ernie": ERNIE, "best": BEST}
+
+
+def add_to(commands: Commands) -> ArgumentParser:
+    """Declare the command and its options."""
+    parser = commands.add_parser("train", help="train a model on your own labelled file")
+    add = parser.add_argument
+    add("file", metavar="FILE", help="one word a line, with annotators' tags or a probability")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for the model")
+    add("--recipe", choices=_RECIPES, help="default: the shipped model's, a small adapter")
+    add(
+        "--backbone",
+        metavar="NAME",
+        help="an encoder on the Hugging Face hub, or a folder (default: the recipe's)",
+    )
+    add("--epochs", type=whole_number(1), metavar="N", help="default: the recipe's")
+    add("--overwrite", action="store_true", help="replace a model that is already in DIR")
+    return parser
+
+
+def run(a: Namespace) -> None:
+    """Call `train_file`."""
+    from emph_utils.trainer import train_file
+
+    recipe = _RECIPES.get(a.recipe, ADAPTER)
+    recipe = replace(
+        recipe, backbone=a.backbone or recipe.backbone, epochs=a.epochs or recipe.epochs
+    )
+    score = train_file(a.file, a.out, recipe, overwrite=a.overwrite)
+    print(f"held-out score {score:.6f}")

@@ -1,0 +1,112 @@
+"""Turning a run into its record. Importing this module loads torch."""
+
+import platform
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from emph_utils import paths
+from emph_utils.model._device import describe
+from emph_utils.model.network import FrozenStates
+from emph_utils.model.training import train
+from emph_utils.study.records import Record, distilled, pseudo_labelled, to_fixed_point
+from emph_utils.study.runs import Run
+
+_LIBRARIES = ("emph-utils", "torch", "transformers", "tokenizers", "peft", "numpy")
+
+
+def execute(
+    run: Run,
+    teachers: Sequence[Record] = (),
+    on_progress: Callable[[float], None] = lambda _: None,
+    state_file: Path | None = None,
+) -> Record:
+    """Train the run, from `state_file` if an earlier attempt left one."""
+    started, started_cpu = time.perf_counter(), time.process_time()
+    sentences = (
+        distilled(run, teachers) if run.distils else [*run.train, *pseudo_labelled(run, teachers)]
+    )
+    training = train(
+        run.recipe,
+        sentences,
+        run.held_out,
+        seed=run.seed,
+        precision=run.precision,
+        cache=_frozen_states(run.frozen_part),
+        keep_best=run.predicts,
+        on_progress=on_progress,
+        state_file=state_file,
+    )
+    network, outputs = training.network, {}
+    splits = {}
+    for split in run.splits if run.predicts else ():
+        splits[split] = [network.encode(sentence.words) for sentence in run.splits[split]]
+    epochs = {"last": len(training.losses), "best": training.best_epoch}
+    for name, epoch in epochs.items():
+        if name == "best":
+            if epoch == epochs["last"]:
+                continue
+            network.load_state_dict(training.best_tensors or {}, strict=False)
+        if run.held_out:
+            outputs[f"held_out.{name}"] = to_fixed_point(training.held_out_predictions[epoch - 1])
+        for split, encoded in splits.items():
+            outputs[f"{split}.{name}"] = to_fixed_point(network.predict(encoded))
+
+    curve = {
+        "train_loss": list(map(_rounded, training.losses)),
+        "held_out_score": training.held_out_scores,
+        "held_out_mse": training.held_out_losses,
+        "best_epoch": training.best_epoch,
+    }
+    provenance = {
+        "recipe": run.recipe.settings(),
+        "components": run.component_versions,
+        "seed": run.seed,
+        "teachers": [teacher.key for teacher in run.teachers],
+        "precision": run.precision,
+        "sentences": len(sentences),
+        "tokens": training.tokens,
+        **software(),
+        "backbone_revision": network.revision,
+        "device": describe(network.device),
+        "seconds": round(training.resumed_seconds[0] + time.perf_counter() - started, 1),
+        "processor_seconds": round(
+            training.resumed_seconds[1] + time.process_time() - started_cpu, 1
+        ),
+    }
+    return Record(run.key, outputs, curve, provenance)
+
+
+def _rounded(losses: Sequence[float]) -> list[float]:
+    return [float(f"{loss:.4g}") for loss in losses]
+
+
+def software() -> dict[str, Any]:
+    """The commit and the libraries' versions."""
+    libraries = {
+        "python": platform.python_version(),
+        **{name: version(name) for name in _LIBRARIES},
+    }
+    return {"commit": _commit(), "libraries": libraries}
+
+
+@lru_cache(maxsize=1)  # a few hundred MB each, so only the latest is kept
+def _frozen_states(frozen_part: str) -> FrozenStates:
+    return {}
+
+
+@cache
+def _commit() -> str | None:
+    if not (paths.ROOT / ".git").exists():
+        return None
+    try:
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        return subprocess.run(
+            command, cwd=paths.ROOT, capture_output=True, text=True, check=True
+        ).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

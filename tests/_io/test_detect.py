@@ -1,0 +1,57 @@
+"""Tables are told from plain text."""
+
+import pytest
+
+from emph_utils._io.detect import is_table
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "S_0_0\tHello",
+        "S_0_0 Hello",
+        "Q_0_0 Fresh NN\nQ_0_1 bread NN",
+        'My posters\n\nid,word\n"S_0_0","Fresh"',
+        "word,probability\nFresh,1\nbread,0",
+        "Posters for May\nID;Token\nx;Fresh\ny;bread",
+        "id word\na Fresh\nb bread",
+        "1\tFresh\n2\tbread\n\n1\tHot\n2\ttea",
+        "ad7-w0,Fresh\nad7-w1,bread",
+        "ad7-w0 Fresh\nad7-w1 bread\nad8-w0 Hot\nad8-w1 tea",
+        "a\tFresh\tB|O\nb\tbread\tO|O",
+        "1.0,Fresh\n2.0,bread",
+        "id,word,probability",
+        "id,word,probability\n1,,0.5",
+        "1 Fresh 0.5\n2 bread 0.25",
+        "Fresh\t0.5\nbread\t0.25",
+    ],
+)
+def test_tables(content):
+    assert is_table(content.split("\n"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "",
+        "Hello",
+        "word",
+        "Hello, world\nGoodbye, moon",
+        "Word, friends\nHello, world",
+        "S_0_0 is the first id",
+        "1. Bake\n2. Sell\n3. Rest\n4. Bake\n5. Sell\n6. Rest",
+        "1 apple\n2 pears\n3 plums",
+        "Day 1\nDay 2\nDay 3",
+        "15% OFF\n2031 Calendar",
+        "1\tFresh bread daily\n2\tHot tea too\n3\tCome in",
+        "id,text\n1,Fresh bread daily\n2,Hot tea too",
+        "Name\tAna\nCity\tLima",
+        "Tea, small, 2.50\nCake, large, 3.75",
+        "Buns only 0.99\nRolls just 0.50",
+        "Buns, 0.99\nRolls, 0.50",
+        "The word score\nis very high\nfor us all",
+        "Tea, 0.99, today only\nCome and see us\nWe open at nine",
+    ],
+)
+def test_plain_text(content):
+    assert not is_table(content.split("\n"))

@@ -1,0 +1,151 @@
+"""Typed text splits into the reader's words and the corpus's tokens."""
+
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from emph_utils._text.splitting import is_punctuation, sentences, split
+
+TYPED = {"``": '"', "''": '"', "`": "'", "-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]"}
+CURLY = {"``": "“", "''": "”", "`": "‘", "--": "—", "...": "…"}
+NO_SPACE_BEFORE = re.compile(r"(?i)[.,;:!?%]+|n't|'(s|re|ve|ll|m|d|'|)|-R[RS]B-")
+NO_SPACE_AFTER = re.compile(r"``?|[$#£€]|-L[RS]B-")
+
+
+def typed(words, curly=False):
+    """A sentence of the corpus as a person would type it."""
+    text = ""
+    for before, word in zip(["`", *words], words, strict=False):
+        joined = (
+            NO_SPACE_BEFORE.fullmatch(word)
+            or NO_SPACE_AFTER.fullmatch(before)
+            or f"{before} {word}".lower() in ("gon na", "wan na", "got ta")
+        )
+        text += ("" if joined else " ") + (TYPED | CURLY if curly else TYPED).get(word, word)
+    return text.replace("'", "’") if curly else text
+
+
+def tokens(text):
+    return [token for span in split(text) for token in span.tokens]
+
+
+def words(text):
+    return [text[span.start : span.end] for span in split(text)]
+
+
+@pytest.mark.parametrize("curly", [False, True])
+def test_dev_sentences_split_back_into_the_corpus_tokens(corpus, curly):
+    same = [
+        tuple(tokens(typed(sentence.words, curly))) == sentence.words for sentence in corpus.dev
+    ]
+    assert sum(same) / len(same) >= 0.97
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Don't wait, it’s Mia's!", "Do n't wait , it 's Mia 's !"),
+        ("We CAN'T, won’t, cannot, shouldn't've", "We CA N'T , wo n't , can not , should n't 've"),
+        ('She said "go (now)" twice.', "She said `` go -LRB- now -RRB- '' twice ."),
+        ("“Wait…” — ‘why’?!", "`` Wait ... '' -- ` why ' ?!"),
+        ("\"'Pies' for the kids' party\"", "`` ` Pies ' for the kids ' party ''"),
+        ("Rock 'n' roll, nothin' else, gonna", "Rock 'n' roll , nothin' else , gon na"),
+        ("From $1,200.50, or 15% off #1", "From $ 1,200.50 , or 15 % off # 1"),
+        (
+            "Dr. J. Okafor, U.K. office, 9 a.m. sharp.",
+            "Dr. J. Okafor , U.K. office , 9 a.m. sharp .",
+        ),
+        ("Stop.Look--listen...go", "Stop . Look -- listen ... go"),
+        ("See example.org/it's/$5, @ana's shop", "See example.org/it's/$5 , @ana 's shop"),
+        ("cafe\u0301 zero\u200bwidth \ud800", "café zerowidth \ufffd"),
+    ],
+)
+def test_tokens(text, expected):
+    assert tokens(text) == expected.split()
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        *[
+            "don't",
+            "Don’t",
+            "kids'",
+            "o'clock",
+            "'90s",
+            "well-known",
+            "R&D",
+            "24/7",
+            "snake_case",
+            "C++",
+            "naïve",
+        ],
+        *["#BakeSale", "#2fast", "#día_1", "@ana_b", "@ana.b", "ana+x@example.org"],
+        *[
+            "https://example.org/a_(b)?c=1&d=%20#e",
+            "www.example.org",
+            "example.org/menu?day=1",
+            "EXAMPLE.ORG",
+        ],
+        *[
+            "$4.99",
+            "$.99",
+            "US$5",
+            "€5",
+            "5€",
+            "4,99 €",
+            "£5-£10",
+            "$5/month",
+            "50%",
+            "10%-20%",
+            "-25%",
+            "18+",
+        ],
+        *["7:30", "7:30pm", "7:30 PM", "7 p.m.", "9am-5pm", "9am–5pm", "9:00–17:00", "7–9 pm"],
+        *["🎉", "🎉🎉", "👩🏽‍🚀", "👨‍👩‍👧", "🇳🇿", "1️⃣", "❤️", "नमस्ते", "你好", "مرحبا", "a\u200db"],
+    ],
+)
+def test_one_word_to_the_reader(word):
+    assert words(f"Now ({word}), then {word}!") == ["Now", "(", word, ")", ",", "then", word, "!"]
+    assert not is_punctuation(word)
+
+
+@pytest.mark.parametrize(
+    "mark", ["!", "...", "—", "&", "*", "_", "$", "•", "©", "\u200b", "\u0301", "-LRB-", "``"]
+)
+def test_punctuation(mark):
+    assert is_punctuation(mark)
+
+
+def test_sentences_end_after_their_closing_quotes():
+    parts = tokens('Dr. Lee said "Go!" We went. Done')
+    assert [" ".join(parts[n] for n in part) for part in sentences(parts)] == [
+        "Dr. Lee said `` Go ! ''",
+        "We went .",
+        "Done",
+    ]
+
+
+PIECES = [
+    *"as1 \t\n'’\".,-_$%#@/(\u200b\u200d\u0301\u20e3\xa0\x1c\x85🎉",
+    "n't",
+    "pm",
+    "http://",
+    "in",
+    "\u0600",
+]
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(st.text() | st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
+def test_spans_are_in_order_and_leave_out_only_white_space(text):
+    end = 0
+    for span in split(text):
+        word = text[span.start : span.end]
+        assert end <= span.start and not text[end : span.start].strip()
+        assert word and word == word.strip()
+        assert span.tokens and all(token.split() == [token] for token in span.tokens)
+        end = span.end
+    assert not text[end:].strip()

@@ -1,0 +1,155 @@
+"""`emph train` as a user meets it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from tiny import planted
+
+from emph_utils import Emphasizer, EmphError
+from emph_utils.cli import main
+from emph_utils.formats import write_submission
+from emph_utils.metrics import score
+from emph_utils.model import training
+from emph_utils.model.checkpoint import read_model
+from emph_utils.recipes import ADAPTER, BEST, Recipe
+from emph_utils.sentence import Sentence
+from emph_utils.trainer import hold_out
+
+SENTENCES = list(planted(40))
+MODEL = Path("out/model.safetensors")
+
+
+@pytest.fixture
+def train(tiny_backbone, tmp_path, monkeypatch, capsys):
+    """train(*options) is what the command prints, as (stdout, stderr)."""
+    monkeypatch.chdir(tmp_path)
+    write_submission(Path("in.txt"), SENTENCES, [sentence.gold for sentence in SENTENCES])
+
+    def run(*options, status=0):
+        arguments = [
+            "train",
+            "in.txt",
+            "--out",
+            "out",
+            "--backbone",
+            tiny_backbone(),
+            "--epochs",
+            "1",
+            *options,
+        ]
+        capsys.readouterr()
+        assert main(arguments) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def score_of_saved_model():
+    held_out = hold_out(SENTENCES, "")[1]
+    results = Emphasizer.load("out").predict(sentence.text for sentence in held_out)
+    return score([s.gold for s in held_out], [[word.score for word in r.words] for r in results])[
+        "mean"
+    ]
+
+
+def test_the_default_recipe_reports_the_saved_models_score(train):
+    assert train().out == f"held-out score {score_of_saved_model():.6f}\n"
+    assert read_model(MODEL)[0]["recipe"]["adapter_rank"] == ADAPTER.adapter_rank
+    assert list(Path("out").iterdir()) == [MODEL]
+
+
+def test_a_recipe_that_stops_early_saves_its_best_epoch(train, monkeypatch):
+    scores = iter([0.1, 0.9, 0.2, 0.3, 0.4, 0.1, 0.9])
+    monkeypatch.setattr(training, "task_score", lambda table: next(scores))
+    out, err = train("--recipe", "ernie", "--epochs", "9")
+    assert out == "held-out score 0.900000\n" and "Saved epoch 2" in err
+    train("--recipe", "ernie", "--epochs", "2", "--out", "two")
+    assert MODEL.read_bytes()[-4096:] == Path("two", MODEL.name).read_bytes()[-4096:]
+
+
+def test_the_best_recipe_trains_a_model_that_predicts(train, tiny_backbone):
+    assert train("--recipe", "best").out == f"held-out score {score_of_saved_model():.6f}\n"
+    expected = replace(BEST, backbone=tiny_backbone(), layers=(3, 4), epochs=1)
+    assert Recipe(**read_model(MODEL)[0]["recipe"]) == expected
+
+
+def test_a_shallow_backbone_is_read_at_its_top(train):
+    assert "layers (3, 4) are read in place of (11, 12)" in train("--recipe", "fpai").err
+
+
+def test_a_model_is_replaced_only_on_request(train):
+    MODEL.parent.mkdir()
+    MODEL.write_text("precious")
+    assert "--overwrite" in train(status=1).err
+    assert MODEL.read_text() == "precious"
+    train("--overwrite", "--recipe", "ernie")
+    assert read_model(MODEL)[0]["notes"]["epoch"] == 1
+
+
+def test_a_model_that_appears_meanwhile_is_kept_too(train, monkeypatch):
+    def finish_another(table):
+        MODEL.parent.mkdir()
+        MODEL.write_text("precious")
+        return 0.5
+
+    monkeypatch.setattr(training, "task_score", finish_another)
+    train("--recipe", "ernie")
+    assert MODEL.read_text() == "precious" and len(list(MODEL.parent.iterdir())) == 2
+
+
+def test_a_tenth_is_held_out_with_its_repeats():
+    shouted = [replace(s, words=tuple(word.upper() for word in s.words)) for s in SENTENCES]
+    kept, held_out = hold_out([*SENTENCES, *shouted, Sentence(("Hi",), (1.0,))], "")
+    assert (len(kept), len(held_out)) == (73, 8)
+    assert not {s.repeat_key for s in kept} & {s.repeat_key for s in held_out}
+
+
+def test_a_repeat_may_store_its_accents_apart():
+    repeats = [Sentence((word, "sale"), (0.0, 1.0)) for word in ("Cr\u00e8me", "Cre\u0300me")]
+    with pytest.raises(EmphError, match="two or more different sentences"):
+        hold_out(repeats, "")
+
+
+def test_two_sentences_of_a_spreadsheet_are_enough(train):
+    Path("in.txt").write_text(
+        "word;probability\nHot;0,2\ntea;0,9\n;\nCafé;1\nopen;0\n", encoding="cp1252"
+    )
+    assert "rough guide" in train("--recipe", "ernie").err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "in.txt: the file is empty"),
+        ("Fresh bread daily\nCome in\n", "in.txt, line 1: no table here"),
+        ("S_0_0\tHot\nS_0_1\ttea\n", "in.txt: no labels"),
+        ("S_0_0\tHot\t1\nS_0_1\ttea\t0\nS_1_0\tHi\t1\n", "two or more different sentences"),
+        ("S_0_0\tHot\t0\nS_0_1\ttea\t0\nS_1_0\tCome\t0\nS_1_1\tin\t0\n", "no word is emphasised"),
+        ("S_0_0\tHot\t1\nS_0_1\ttea\t7\n", "in.txt, line 2: the probability 7"),
+        (
+            "S_0_0\tHot\t1\nS_0_1\ttea\t0\n" + "".join(f"S_1_{n}\tthe\t0\n" for n in range(150)),
+            "Split it",
+        ),
+    ],
+    ids=[
+        "empty",
+        "text",
+        "unlabelled",
+        "one sentence",
+        "no emphasis",
+        "probability",
+        "long sentence",
+    ],
+)
+def test_a_file_that_cannot_be_learned_from(train, content, message):
+    Path("in.txt").write_text(content)
+    assert message in train("--recipe", "ernie", status=1).err
+    assert not Path("out").exists()
+
+
+def test_a_bad_folder_or_backbone_is_reported_before_training(train, monkeypatch):
+    monkeypatch.delattr(training, "step")
+    assert "cannot write to in.txt" in train("--out", "in.txt/below", status=1).err
+    Path("hollow").mkdir()
+    assert "Cannot load the backbone hollow" in train("--backbone", "hollow", status=1).err

@@ -1,0 +1,126 @@
+"""A real scheduler and two worker processes on loopback."""
+
+import os
+import socket
+import threading
+import time
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from distributed import LocalCluster
+
+from emph_utils.errors import EmphError
+from emph_utils.model._device import fastest_precision
+from emph_utils.study._runner.cluster import connect, workers_precision
+from emph_utils.study._runner.planning import planning
+from emph_utils.study._runner.work import missing, train_missing
+from emph_utils.study.records import Store
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "memory_limit": 0,
+        "env": {"EMPH_DEVICE": "cpu"},
+    }
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        connect(cluster.scheduler_address) as c,
+    ):
+        yield c
+
+
+def runs_of(lab, recipes, **options):
+    with planning() as plan:
+        lab.cross_validate(recipes, **options)
+    return plan.runs
+
+
+def test_results_equal_the_serial_ones(client, lab, recipe, tmp_path, monkeypatch):
+    monkeypatch.setenv("EMPH_DEVICE", "cpu")
+    recipes = {
+        "student": replace(recipe, pseudo_labels="all_folds"),
+        "query": replace(recipe, query="the shop"),
+    }
+    runs, spread, serial = (
+        runs_of(lab, recipes),
+        Store(tmp_path / "spread"),
+        Store(tmp_path / "serial"),
+    )
+    train_missing(
+        runs[0].teachers[:1], spread
+    )  # one teacher is sent from the store, and one is trained out there
+    train_missing(runs, spread, client)
+    train_missing(runs, serial)
+    for run in runs:
+        one, other = (
+            store.load(run).outputs["held_out.last"].astype(int) for store in (spread, serial)
+        )
+        assert np.abs(one - other).max() <= 1  # of 65,535: the number of threads may differ
+    assert workers_precision(client) == fastest_precision(torch.device("cpu"))
+
+
+def test_a_student_waits_for_a_teacher_that_also_predicts_dev(client, lab, recipe, tmp_path):
+    teacher, store = replace(recipe, query="the shop"), Store(tmp_path / "runs")
+    with planning() as plan:
+        lab.distil(recipe, [teacher])
+        lab.fold_ensembles({"teacher": teacher})
+    train_missing(plan.runs, store, client)
+    assert not missing(plan.runs, store)
+
+
+def test_a_killed_workers_run_is_redone(client, lab, recipe, tmp_path):
+    runs, store, killed = (
+        runs_of(lab, {"a": replace(recipe, epochs=10)}, seeds=2),
+        Store(tmp_path / "runs"),
+        [],
+    )
+    processes = client.run(os.getpid)
+
+    def kill_a_busy_worker():
+        while not (busy := [worker for worker, tasks in client.call_stack().items() if tasks]):
+            time.sleep(0.01)
+        psutil.Process(processes[busy[0]]).kill()
+        killed.append(busy[0])
+
+    threading.Thread(target=kill_a_busy_worker, daemon=True).start()
+    train_missing(runs, store, client)
+    assert killed
+    assert not missing(runs, store)
+
+
+def test_a_failing_run_or_backbone_costs_no_other_run(client, lab, recipe, tmp_path):
+    (tmp_path / "empty").mkdir()
+    bad = {
+        "nan": replace(recipe, learning_rate=1e30, epochs=3),
+        "none": replace(recipe, backbone=tmp_path / "empty"),
+    }
+    runs, store = runs_of(lab, bad | {"fine": recipe}), Store(tmp_path / "runs")
+    with pytest.raises(EmphError, match=r"2 of 6 runs did not finish.*NaN"):
+        train_missing(runs, store, client)
+    assert missing(runs, store) == runs[:4]
+
+
+def test_a_worker_that_would_compute_something_else_refuses(client, lab, recipe, tmp_path):
+    run = runs_of(lab, {"a": recipe})[0]
+    run.__dict__["key"] = "as another release would have it"
+    with pytest.raises(EmphError, match="differs from the client's"):
+        train_missing([run], Store(tmp_path / "runs"), client)
+
+
+def test_a_scheduler_that_cannot_be_reached_is_an_error():
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unanswered.getsockname()[1]}"
+        with (
+            pytest.raises(EmphError, match=f"Cannot reach a Dask scheduler at {address}"),
+            connect(address),
+        ):
+            pass

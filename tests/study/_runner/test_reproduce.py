@@ -1,0 +1,205 @@
+"""`emph reproduce` on small notebooks of the tests' own, with real kernels and real signals."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import nbformat
+import psutil
+import pytest
+
+from emph_utils import paths
+from emph_utils.errors import EmphError
+from emph_utils.study._runner.notebook_files import execute_notebook, find_notebooks, read_notebook
+from emph_utils.study._runner.plans import make_plans
+from emph_utils.study._runner.reproduce import reproduce
+from emph_utils.study.notebook import flag
+from emph_utils.study.profiles import PROFILES, Profile
+from emph_utils.study.records import read_record
+from tools.publish import cleaned
+
+pytestmark = pytest.mark.slow
+
+PARAMETERS = "profile = out = folds = seeds = None\nfresh = False"
+SETUP = """from emph_utils.recipes import Recipe
+from emph_utils.study.notebook import start
+lab, report = start("01", profile, out, fresh, folds, seeds)"""
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """write(experiment, cell, …) makes the only notebook that there is."""
+    monkeypatch.setattr(paths, "NOTEBOOKS", tmp_path)
+
+    def write(experiment, *sources):
+        tagged = {"parameters": PARAMETERS, "setup": SETUP, "experiment": experiment}
+        cells = [
+            nbformat.v4.new_code_cell(source, metadata={"tags": [tag]})
+            for tag, source in tagged.items()
+        ]
+        kernel = {"name": "no-such-kernel", "display_name": "Gone", "language": "python"}
+        cells += map(nbformat.v4.new_code_cell, sources)
+        nbformat.write(
+            nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}),
+            tmp_path / "01_t.ipynb",
+        )
+        return tmp_path / "01_t.ipynb"
+
+    return write
+
+
+def launch(folder, *arguments):
+    program = "import sys, pathlib; from emph_utils import cli, paths"
+    program += f"; paths.NOTEBOOKS = pathlib.Path({str(folder)!r})"
+    command = [
+        sys.executable,
+        "-c",
+        f"{program}; sys.exit(cli.main())",
+        "reproduce",
+        "--profile",
+        "quick",
+        *arguments,
+    ]
+    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731  (a background shell ignores it)
+    return subprocess.Popen(
+        command, cwd=folder, stderr=subprocess.PIPE, text=True, preexec_fn=restore
+    )
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.02)
+
+
+def test_it_plans_trains_and_replays(write, recipe, trained, tmp_path, capsys, monkeypatch):
+    decoy = (
+        tmp_path / "jupyter" / "kernels" / "python3"
+    )  # another environment's kernel of the usual name
+    decoy.mkdir(parents=True)
+    (decoy / "kernel.json").write_text(
+        json.dumps({"argv": ["false"], "display_name": "Other", "language": "python"})
+    )
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+    source = write(
+        f"results = lab.cross_validate({{'a': {recipe!r}}}, seeds=3)",
+        "report.table(results.table(), 't')",
+    )
+    out = tmp_path / "a folder {with} spaces"
+
+    reproduce(profile="quick", out=out, plan=True)
+    assert capsys.readouterr().out.splitlines()[2].split()[:5] == ["a", "2", "3", "0", "6"]
+    assert not trained
+    for counts in ("0 runs loaded, 6 trained", "6 runs loaded, 0 trained"):
+        reproduce(profile="quick", out=out)
+        assert counts in capsys.readouterr().err
+    assert (out / "tables" / "01_t.csv").read_text().splitlines()[1].endswith(",2,3,200,quick")
+
+    published = cleaned(read_notebook(out / "notebooks" / source.name), read_notebook(source))
+    assert [cell.execution_count for cell in published.cells] == [1, 2, 3, 4]
+    assert "quick profile" in published.cells[3].outputs[0].data["text/plain"]
+    assert str(tmp_path) not in json.dumps([published.metadata, published.cells[:2]])
+
+
+def test_optional_rows_are_planned_only_with_train_all(write, recipe, tmp_path, monkeypatch):
+    sample = PROFILES["quick"].load_corpus()
+    monkeypatch.setattr(Profile, "load_corpus", lambda _: sample)
+    recipes = {"short": recipe, "long": replace(recipe, epochs=9)}
+    path = write(f"lab.cross_validate({recipes!r}, optional=['long'])")
+
+    def epochs(train_all):
+        plan = make_plans([path], {"profile": "cpu", "out": str(tmp_path)}, train_all)[path]
+        ours = [run for run in plan.runs if run.recipe.backbone == recipe.backbone]
+        return [run.recipe.epochs for run in ours], [run.recipe.epochs for run in plan.optional]
+
+    assert epochs(train_all=False) == ([1, 1, 1], [9, 9, 9])
+    assert epochs(train_all=True) == ([1, 1, 1, 9, 9, 9], [])
+
+
+def test_links_to_the_docs_work_from_the_output_folder(write, tmp_path):
+    source, target = (
+        tmp_path / "a (1) project" / "notebooks" / "01_t.ipynb",
+        tmp_path / "out" / "x" / "01_t.ipynb",
+    )
+    notebook = read_notebook(write(""))
+    notebook.cells = [
+        nbformat.v4.new_markdown_cell("[a](../docs/usage.md#python), [b](02_next.ipynb)")
+    ]
+    source.parent.mkdir(parents=True)
+    nbformat.write(notebook, source)
+    execute_notebook(source, target, {})
+    (cell,) = read_notebook(target).cells
+    assert (
+        cell.source == "[a](../../a%20%281%29%20project/docs/usage.md#python), [b](02_next.ipynb)"
+    )
+
+
+def test_a_failing_cell_is_named_and_the_partial_notebook_is_left(write, tmp_path):
+    write("", "print('so far')", "1 / 0", "print('never')")
+    with pytest.raises(
+        EmphError, match=r"01_t.ipynb failed in cell 5, which starts `1 / 0`:\nZeroDivisionError"
+    ):
+        reproduce(profile="quick", out=tmp_path / "out")
+    partial = read_notebook(tmp_path / "out" / "notebooks" / "01_t.ipynb")
+    assert [o.text for cell in partial.cells for o in cell.get("outputs", ()) if "text" in o] == [
+        "so far\n"
+    ]
+
+
+def test_a_misspelt_parameter_lists_the_right_ones(write, tmp_path):
+    with pytest.raises(EmphError, match=r"no parameter 'profil'\. It has: .*profile"):
+        execute_notebook(write(""), tmp_path / "out.ipynb", {"profil": "quick"})
+
+
+def test_flags_may_be_strings_but_not_any_string():
+    assert [flag("fresh", value) for value in ("false", "True", False, 1)] == [
+        False,
+        True,
+        False,
+        True,
+    ]
+    with pytest.raises(EmphError, match="fresh must be true or false"):
+        flag("fresh", "maybe")
+
+
+def test_notebooks_are_found_by_number_or_name():
+    assert [path.name[:2] for path in find_notebooks(["6", "03_fpai_model.ipynb"])] == ["03", "06"]
+    with pytest.raises(EmphError, match="Choose from 01, 02"):
+        find_notebooks(["99"])
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_no_kernel_is_left_running(write, tmp_path, stop):
+    write("", "import time\nopen('started', 'w').close()\ntime.sleep(600)")
+    process = launch(tmp_path)
+    wait_for((tmp_path / "started").exists, process)
+    kernels = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(stop)
+    messages = process.communicate(timeout=120)[1]
+    assert kernels
+    assert not psutil.wait_procs(kernels, timeout=30)[1]
+    assert (process.returncode, messages.splitlines()[-1]) == (130, "emph: interrupted")
+    assert "Traceback" not in messages
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_finished_runs_survive_and_two_processes_can_resume_into_one_store(
+    write, recipe, lab, tmp_path, stop
+):
+    write(f"results = lab.cross_validate({{'a': {recipe!r}}}, seeds=12)")
+    store = tmp_path / "output" / "runs"
+    process = launch(tmp_path)
+    wait_for(lambda: any(store.glob("*.npz")), process)
+    process.send_signal(stop)
+    process.communicate(timeout=120)
+    kept = {path: path.stat().st_mtime_ns for path in store.glob("*.npz")}
+    assert 0 < len(kept) < 24
+
+    for process in [launch(tmp_path) for _ in range(2 if stop == signal.SIGKILL else 1)]:
+        messages = process.communicate(timeout=300)[1]
+        assert process.returncode == 0, messages
+    assert kept == {path: path.stat().st_mtime_ns for path in kept}
+    assert len([read_record(path) for path in store.glob("*.npz")]) == 24

@@ -1,0 +1,159 @@
+"""The committed results. `make record`, `make publish` and `make check-results` call this."""
+
+import argparse
+import math
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import numpy as np
+import pandas as pd
+
+from emph_utils import paths
+from emph_utils._io.files import write_atomically
+from emph_utils.errors import EmphError
+from emph_utils.labels import softmax_labels
+from emph_utils.metrics import task_score
+from emph_utils.study._runner.attempts import collapsed
+from emph_utils.study._runner.notebook_files import find_notebooks, read_notebook
+from emph_utils.study._runner.plans import make_plans
+from emph_utils.study._runner.reproduce import reproduce
+from emph_utils.study._runner.work import distinct
+from emph_utils.study.records import Record, Store
+from emph_utils.study.results import matches
+from emph_utils.study.runs import Run
+
+_ROUNDING = 1e-3  # 16-bit outputs can tie two words that the model ranked apart
+
+
+def record(out: Path) -> None:
+    """Check the finished runs in `out` that the notebooks use, and copy them to data/runs."""
+    plans = make_plans(find_notebooks(), {"profile": "cpu", "out": str(out)}, train_all=True)
+    runs = distinct(run for plan in plans.values() for run in plan.runs)
+    finished, shipped = Store(out / "runs"), Store(paths.RECORDED_RUNS)
+    found = {run: finished.find(run) for run in runs if not shipped.find(run)}
+    new = {run: each for run, each in found.items() if each}
+    for run, each in new.items():
+        check_record(run, each)
+    for each in new.values():
+        shipped.save(each)
+    used = {each.key for each in map(shipped.find, runs) if each}
+    print(f"Recorded {len(new)} new runs. The notebooks have {len(used)} of their {len(runs)}.")
+    for path in sorted(paths.RECORDED_RUNS.glob("*.npz")):
+        if path.stem not in used:
+            print(f"No notebook uses {path.relative_to(paths.ROOT)}.")
+
+
+def check_record(run: Run, found: Record) -> None:
+    """Refuse a record from uncommitted code, or one whose outputs disagree with its log."""
+    commit = found.provenance["commit"]
+    if not commit or commit.endswith("-dirty"):
+        raise EmphError(
+            f"Run {found.key} came from uncommitted code. "
+            "Commit, delete its record and train it again."
+        )
+    if run.held_out and collapsed(run, found):  # its rounded outputs tie, so their ranking is lost
+        scores = np.concatenate(found.predictions(run))
+        labels = np.concatenate([sentence.gold for sentence in run.held_out])
+        if run.recipe.softmax_labels:
+            scores, labels = softmax_labels(scores), softmax_labels(labels)
+        error, logged = np.mean((scores - labels) ** 2), found.curve["held_out_mse"][-1]
+        if not math.isclose(error, logged, rel_tol=_ROUNDING):
+            raise EmphError(
+                f"Run {found.key} logged a squared error of {logged:.5f}, "
+                f"but its predictions have {error:.5f}."
+            )
+    elif run.held_out:
+        score, logged = (
+            task_score(matches(run.held_out, found.predictions(run))),
+            found.curve["held_out_score"][-1],
+        )
+        if abs(score - logged) > _ROUNDING:
+            raise EmphError(
+                f"Run {found.key} logged a score of {logged:.4f}, "
+                f"but its predictions score {score:.4f}."
+            )
+
+
+def publish(only: Sequence[str] = ()) -> None:
+    """Execute the notebooks from data/runs alone. Nothing is replaced unless all of them finish."""
+    os.environ["EMPH_NO_TRAINING"] = "1"
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder)
+        reproduce(profile="cpu", only=only, out=out)
+        for path in find_notebooks(only):
+            notebook = cleaned(read_notebook(out / "notebooks" / path.name), read_notebook(path))
+            write_atomically(path, f"{nbformat.writes(notebook)}\n".encode())
+            for target in (paths.ROOT / "figures", paths.TABLES):
+                for old in target.glob(f"{path.name[:2]}_*"):
+                    old.unlink()
+        for source, target in (
+            (out / "figures", paths.ROOT / "figures"),
+            (out / "tables", paths.TABLES),
+        ):
+            for file in source.glob("*"):
+                write_atomically(target / file.name, file.read_bytes())
+
+
+def cleaned(executed: Any, source: Any) -> Any:
+    """The source with the executed notebook's outputs, and none of papermill's paths or times."""
+    ran = [
+        cell
+        for cell in executed.cells
+        if "injected-parameters" not in cell.metadata.get("tags", ())
+    ]
+    code = [
+        (cell, done)
+        for cell, done in zip(source.cells, ran, strict=True)
+        if cell.cell_type == "code"
+    ]
+    for count, (cell, done) in enumerate(code, start=1):
+        cell.execution_count, cell.outputs = count, done.outputs
+        for output in cell.outputs:
+            if "execution_count" in output:
+                output.execution_count = count
+            if output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None):
+                output.data["text/plain"] = "(Run this notebook to see the live widget.)"
+    source.metadata.pop("widgets", None)
+    return source
+
+
+def compare(out: Path) -> None:
+    """Fail unless data/tables holds just the tables that the notebooks wrote under `out`."""
+    committed = {path.name for path in paths.TABLES.glob("*.csv")}
+    written = {path.name for path in (out / "tables").glob("*.csv")}
+    differing = committed ^ written
+    for name in committed & written:
+        try:  # a model's own output varies in its last digits from one processor to another
+            pd.testing.assert_frame_equal(
+                pd.read_csv(paths.TABLES / name), pd.read_csv(out / "tables" / name), atol=1e-5
+            )
+        except AssertionError:
+            differing.add(name)
+    if differing:
+        raise EmphError(
+            "These committed tables are not what the notebooks give now: "
+            f"{', '.join(sorted(differing))}."
+        )
+    print(f"All {len(committed)} committed tables are what the notebooks give now.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=("record", "publish", "compare"))
+    parser.add_argument(
+        "--out", type=Path, default=Path("output"), help="record, compare: the output folder"
+    )
+    parser.add_argument("--only", default="", metavar="05,06", help="publish: only these notebooks")
+    arguments = parser.parse_args()
+    try:
+        if arguments.action == "publish":
+            publish(arguments.only.replace(",", " ").split())
+        else:
+            (record if arguments.action == "record" else compare)(arguments.out)
+    except EmphError as error:
+        sys.exit(str(error))
