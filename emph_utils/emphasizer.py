@@ -106,6 +106,7 @@ def predict_file(
     format: Format = "markdown",
     top: int | None = None,
     input: Literal["text", "task"] | None = None,
+    encoding: str | None = None,
 ) -> Iterator[str]:
     """What `emph predict` prints for each text, as soon as it is known. "-" is standard input."""
     _check_top(top)
@@ -114,7 +115,7 @@ def predict_file(
     if input not in ("text", "task", None):
         raise ValueError(f"input must be text or task, not {input!r}")
     model = _find_model(model)
-    batches = read_texts(path, input)  # before the model, which is slow to load
+    batches = read_texts(path, input, encoding)  # before the model, which is slow to load
     network = _load(model)
     if format == "submission":
         yield ""  # the task's files start with a blank line

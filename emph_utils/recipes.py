@@ -7,6 +7,9 @@ from emph_utils.errors import EmphError
 
 __all__ = ["ADAPTER", "BEST", "ERNIE", "ERNIE_AUGMENTATION", "ERNIE_STRATEGIES", "FPAI", "Recipe"]
 
+# Far above real use. They bound what is trained, so that a stored recipe always opens.
+MAX_EPOCHS, MAX_FOLDS, MAX_SEEDS = 1000, 100, 100
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:

@@ -7,6 +7,15 @@ from functools import cached_property
 
 __all__ = ["Sentence"]
 
+_LONGEST_RUN = 300
+
+
+def composed(text: str) -> str:
+    """Unicode's NFC. That sorts a run of accents in quadratic time, so a long run goes in parts."""
+    if len(text) <= _LONGEST_RUN:
+        return unicodedata.normalize("NFC", text)
+    return re.sub(rf"\S{{1,{_LONGEST_RUN}}}", lambda part: composed(part[0]), text)
+
 
 @dataclass(frozen=True)
 class Sentence:
@@ -51,5 +60,5 @@ class Sentence:
     @cached_property
     def repeat_key(self) -> str:
         """Equal for repeats of a sentence: its lower-cased runs of letters and digits."""
-        text = unicodedata.normalize("NFC", self.text)
+        text = composed(self.text)
         return " ".join(re.findall(r"[^\W_]+", text.lower())) or text

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from emph_utils._io.files import file_name
+from emph_utils._io.files import file_name, visible
 from emph_utils.errors import EmphError
 from emph_utils.formats import read_sentences
 from emph_utils.recipes import ADAPTER, Recipe
@@ -26,10 +26,15 @@ _FEW_HELD_OUT = 100
 
 
 def train_file(
-    path: Path | str, out: Path | str, recipe: Recipe = ADAPTER, *, overwrite: bool = False
+    path: Path | str,
+    out: Path | str,
+    recipe: Recipe = ADAPTER,
+    *,
+    overwrite: bool = False,
+    encoding: str | None = None,
 ) -> float:
     """Save a model in the folder `out`, as `emph train` does, and return its held-out score."""
-    sentences, held_out = hold_out(read_sentences(path), file_name(path))
+    sentences, held_out = hold_out(read_sentences(path, encoding=encoding), file_name(path))
     out = Path(out).expanduser()
     _check_writable(out)
 
@@ -132,4 +137,4 @@ def _fit_layers(recipe: Recipe) -> Recipe:
 
 
 def _say(message: str) -> None:
-    print(message, file=sys.stderr)
+    print(visible(message), file=sys.stderr)

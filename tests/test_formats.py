@@ -1,4 +1,4 @@
-"""The task's files as people save them: the same result as a clean file, or a message with line and cause."""
+"""The task's files as people save them: a clean file's result, or a message with line and cause."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from emph_utils._io.files import read_lines
+from emph_utils._io.decoding import read_lines
 from emph_utils.errors import EmphError
 from emph_utils.formats import read_predictions, read_sentences, write_submission
 from emph_utils.sentence import Sentence
@@ -212,7 +212,7 @@ def test_predictions_may_be_any_finite_number(save):
         (plain(GOLD_ROWS, " ").replace("café", "iced tea"), "line 2: 7 columns, not 6"),
         ("S_0_0,Win,0.5\nS_0_1,1,000,1\nS_0_2,now,0\n", "line 2: 4 columns, not 3"),
         ("S_0_0,Win,0,5\nS_0_1,now,0,25\n", "line 1: commas may mark both"),
-        ("Win\t0.5\nnow\t1\n", "line 1: column 2 holds numbers"),
+        ("1\t0.5\n2\t1\n", "line 1: column 2 holds numbers"),
         (plain(with_ids(GOLD_ROWS, lambda s, w, n: str(w)), gap=""), "line 1: several sentences"),
         ("".join(f"{i}\tla\t0.5\n" for i in range(300)), "line 1: several sentences"),
         ("id\tword\tprediction\nS_0_0\tWin\t0.5\n", "line 2: predictions, not gold"),
@@ -280,12 +280,12 @@ def test_a_bad_submission_is_not_written(tmp_path, word, score):
     assert not list(tmp_path.iterdir())
 
 
-WORDS = st.sampled_from(
+WORDS = st.text("\",# ;a1'|B", min_size=1, max_size=5).filter(str.strip) | st.sampled_from(
     ["word", "id", "None", '"', '""', ",", ";", "0.5", "B", "#sale", "n't", "日本", "New York"]
 )
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
 @given(
     st.lists(
         st.lists(st.tuples(WORDS, st.floats(0, 1)), min_size=1, max_size=5), min_size=1, max_size=3
@@ -298,5 +298,6 @@ def test_a_submission_reads_back_and_sorts_as_text(tmp_path_factory, texts):
     assert read_predictions(path, sentences) == [
         [round(score, 8) for _, score in text] for text in texts
     ]
+    assert [each.words for each in read_sentences(path)] == [each.words for each in sentences]
     written = [line.split("\t")[2] for line in read_lines(path) if line]
     assert sorted(written) == sorted(written, key=float)

@@ -1,4 +1,4 @@
-"""Group lines for the model: many at a time when they are at hand, and no waiting when they come slowly."""
+"""Group lines for the model: many at a time when at hand, and no waiting when they come slowly."""
 
 import time
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ _PATIENCE = 0.1  # seconds that a line waits for others
 
 
 def in_chunks(lines: Iterator[str], *, live: bool) -> Iterator[list[str]]:
-    """Unless the source is `live`, chunks are always full, so a file's scores never depend on timing."""
+    """Unless the source is `live`, chunks are full, so a file's scores never depend on timing."""
     queue: Queue[str | Exception] = Queue(MAX_LINES)
 
     def read() -> None:

@@ -2,62 +2,79 @@
 
 import re
 from itertools import pairwise
+from typing import Literal
 
-from emph_utils._io.rows import TAGS, TASK_ID, WORD_HEADINGS, Row, split_rows
+from emph_utils._io.rows import (
+    LABEL,
+    TAGS,
+    TASK_ID,
+    Sheet,
+    holds,
+    holds_ids,
+    holds_texts,
+    most,
+    read_sheet,
+    word_column,
+)
+from emph_utils._io.table import SLIDE_ID
 
 TASK_ROW = re.compile(
-    rf'\s*"?{TASK_ID.pattern}"?( *\t|[,;]\S| +\S+\s*$| +\S+ +([BIO]\||[01][.,]\d))'
+    rf'\s*+"?({TASK_ID.pattern}|{SLIDE_ID.pattern})"?'
+    r"( *+\t|[,;]\S| ++\S++\s*+$| ++\S++ ++([BIO]\||[01][.,]\d))"
 )
-_WORD_HEADING = re.compile("|".join(WORD_HEADINGS))
-_OTHER_HEADING = re.compile(
-    "(word|token|sent|sentence)?id|sentence|[ux]?pos|.*prob.*|emphasis|gold|score|label|tags"
-)
-_PROBABILITY = re.compile(r"0[.,]\d+|1[.,]0+|\d([.,]\d+)?e[+-]\d+", re.IGNORECASE)
+_ID_HEADING = re.compile("(word|token|sent|sentence)?id|sentence")
+_LABEL_HEADING = re.compile("[ux]?pos|.*prob.*|emphasis|gold|score|labels?|tags?|ann.*|pred.*")
+_PROBABILITY = re.compile(r"0[.,]\d++|1[.,]0++|\d([.,]\d++)?e[+-]\d++", re.IGNORECASE)
 _COUNTER = re.compile(r"(\S{0,80}?)(\d{1,9})(?:\.0)?")
 _SHORT_LIST = 5  # up to this many numbered words are more likely a list than a table
 
 
-def is_table(lines: list[str]) -> bool:
-    """It takes the task's ids; or else one word in most rows, along with a header, labels or ids that count up."""
-    separator, rows = split_rows(lines)
-    if any(map(TASK_ROW.match, lines)) or sum(bool(TASK_ID.fullmatch(row[0])) for row in rows) > 1:
-        return True
-    column = None
-    for n, row in enumerate(rows):
-        words = [i for i, heading in enumerate(row.headings) if _WORD_HEADING.fullmatch(heading)]
-        others = row.headings[:2] if separator == " " else row.headings
-        if words and any(map(_OTHER_HEADING.fullmatch, others)):
-            column, rows = words[0], rows[n + 1 :]
-            break
-    if separator == " ":  # every cell is one word, so it is the rows' equal lengths that count
-        fitting = [row for row in rows if len(row.cells) == len(rows[-1].cells) > 1]
-    else:
-        fitting = [
-            row for row in rows if row[1] and " " not in row[1 if column is None else column]
-        ]
-    if column is not None:
-        return 2 * len(fitting) >= len(rows) or not any(row[column] for row in rows)
-    if not fitting or 2 * len(fitting) < len(rows) - 1:
+def detect(lines: list[str]) -> Literal["task", "table", "texts", "prose"]:
+    """ "task" has the task's ids, and "table" is a guess. "texts" is a table of whole texts."""
+    sheet = read_sheet(lines)
+    ids = sum(bool(TASK_ID.fullmatch(cell)) for row in sheet.rows for cell in row.cells[:3])
+    if any(map(TASK_ROW.match, lines)) or ids > max(1, len(sheet.rows) / 2):
+        return "task"
+    # As in prose, a space follows the separator.
+    spaced = sheet.separator == " " or most(f"{sheet.separator} " in line for line in lines if line)
+    word = word_column(sheet.headings)
+    if word is not None and _header_is_proven(sheet, word, spaced):
+        return "texts" if holds_texts(sheet.rows, word) else "table"
+    is_conll = any(line.startswith("-DOCSTART-") for line in lines)
+    return "table" if is_conll or _has_ids_or_labels(sheet, spaced) else "prose"
+
+
+def _header_is_proven(sheet: Sheet, word: int, spaced: bool) -> bool:
+    """Some other column holds what its heading says. Unlike prose, a tight row needs less."""
+    rows = sheet.rows
+    if rows and not most(len(row.cells) == len(sheet.headings) for row in rows):
         return False
+    for column, heading in enumerate(sheet.headings):
+        is_id, is_label = _ID_HEADING.fullmatch(heading), _LABEL_HEADING.fullmatch(heading)
+        labelled = holds(rows, column, LABEL)
+        agrees = (is_id and holds_ids(rows, column)) or (is_label and labelled)
+        proof = agrees if spaced else (is_id or is_label or labelled)
+        if proof and column != word:
+            return True
+    return False
 
-    def most(count: int) -> bool:
-        return 2 * count >= len(fitting) > 1
 
-    ids = [match for row in fitting if (match := _COUNTER.fullmatch(row[0]))]
-    labelled = most(sum(map(_has_label, fitting)))
-    counting = most(sum(a[1] == b[1] and int(a[2]) + 1 == int(b[2]) for a, b in pairwise(ids)))
+def _has_ids_or_labels(sheet: Sheet, spaced: bool) -> bool:
+    """One word in most rows, along with labels or ids that count up."""
+    rows = [row for row in sheet.rows if row[1] and " " not in row[1]]
     if (
-        separator == " " or f"{separator} " in lines[fitting[-1].line - 1]
-    ):  # spaced like prose, so more is needed
-        listed = len(fitting[-1].cells) > 2 or (
-            len(ids) <= _SHORT_LIST and not any(match[1] for match in ids)
-        )
-        return (labelled and most(len(ids))) or (counting and not listed)
-    return labelled or counting
-
-
-def _has_label(row: Row) -> bool:
-    return any(
-        _PROBABILITY.fullmatch(cell) or ("|" in cell and TAGS.fullmatch(cell))
-        for cell in row.cells[1:]
+        sheet.separator == " "
+    ):  # every cell is one word, so it is the rows' equal lengths that count
+        rows = [row for row in rows if len(row.cells) == sheet.width]
+    if len(rows) < 2 or 2 * len(rows) < len(sheet.titles) + len(sheet.rows) - 1:
+        return False
+    ids = list(filter(None, (_COUNTER.fullmatch(row[0]) for row in rows)))
+    steps = sum(a[1] == b[1] and int(a[2]) + 1 == int(b[2]) for a, b in pairwise(ids))
+    counting = 2 * steps >= len(rows)
+    labelled = any(
+        holds(rows, n, kind) for n in range(1, sheet.width) for kind in (_PROBABILITY, TAGS)
     )
+    if not spaced:
+        return labelled or counting
+    listed = sheet.width > 2 or (len(ids) <= _SHORT_LIST and not any(match[1] for match in ids))
+    return (labelled and 2 * len(ids) >= len(rows)) or (counting and not listed)

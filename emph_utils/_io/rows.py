@@ -1,29 +1,30 @@
-"""Split a file of one word a line into rows of cells, whichever program saved it."""
+"""Split a file of one word a line into a header and rows of cells, whichever program saved it."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
+from statistics import mode
 
-from emph_utils._io.files import file_name, line_error, read_lines
-from emph_utils.errors import EmphError
-
-_MAX_TITLE_ROWS = 20
-_FIRST_CELL = re.compile(r'\s*"?([^\s,;"]+)"?( *\t|[,; ])')
-_QUOTED = re.compile(r'"((?:[^"]|"")+)"')
-_HALF_QUOTED = re.compile(r'"[^"]+\n[^"]+"')
-_NUMBERED = re.compile(r"(?=\D*\d)\S+")
-NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?( ?%)?|nan", re.IGNORECASE)
-TAGS = re.compile(r"[BIO](\|[BIO])*")
-TASK_ID = re.compile(r"[SQ]_\d+_\d{1,9}")
+NUMBER = re.compile(r"[+-]?(\d++([.,]\d*+)?|[.,]\d++)(e[+-]?\d++)?( ?%)?|nan", re.IGNORECASE)
+TAGS = re.compile(r"[BIO](\|[BIO])*+|[BI]-\w++")
+LABEL = re.compile(f"(?i:{NUMBER.pattern})|{TAGS.pattern}")
+TASK_ID = re.compile(r"[SQ]_\d++_\d{1,9}")
+NUMBERED = re.compile(r"(?=\D*+\d)\S++")
 WORD_HEADINGS = ("words?|tokens?", "text|form")
+_MAX_TITLE_ROWS = 20
+_COMMENT = re.compile(r"#++( |$)")
+_FIRST_CELL = re.compile(r'\s*+"?([^\s,;"]++)"?( *+\t|[,; ])')
+_CLEAR_SEPARATORS = {"\t": r"\S *+\t\s*+\S", ";": ";", ",": r",[^\d\s]|[^\d\s],"}
+_QUOTED = re.compile(r'"((?:[^"]|"")++)"')
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
+    """A line's cells. Those past its end are empty."""
+
     line: int
     cells: tuple[str, ...]
     after_blank: bool
@@ -31,61 +32,136 @@ class Row:
     def __getitem__(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
 
+
+@dataclass(frozen=True)
+class Sheet:
+    """A file's rows, sorted into titles, at most one header, and data."""
+
+    separator: str
+    width: int
+    titles: list[Row]
+    header: Row | None
+    rows: list[Row]
+
     @property
     def headings(self) -> list[str]:
-        return [re.sub("[^a-z]", "", cell.lower()) for cell in self.cells]
+        """The header's cells in lower-case letters; none without a header."""
+        return _headings(self.header) if self.header else []
 
 
-def split_rows(lines: list[str]) -> tuple[str, list[Row]]:
-    """The separator, and every row that is not blank."""
-    separator = _separator(lines)
-    split = [(), *(_split(line, separator) for line in lines)]
-    return separator, [
-        Row(n, cells, not any(split[n - 1])) for n, cells in enumerate(split) if any(cells)
-    ]
+def most(facts: Iterable[object], share: float = 0.5) -> bool:
+    """Whether that share of them is true, and at least one."""
+    counts = Counter(map(bool, facts))
+    return counts[True] >= max(1, share * counts.total())
 
 
-def read_rows(path: Path | str, lines: Iterable[str] | None = None) -> tuple[list[str], list[Row]]:
-    """The column headings in lower-case letters (none without a header row), and the rows of data."""
-    separator, rows = split_rows(list(read_lines(path) if lines is None else lines))
-    if not rows:
-        raise EmphError(f"{file_name(path)}: the file is empty")
-    start, header = _start(rows, separator)
-    if start is None or start == len(rows):
-        raise line_error(
-            path,
-            rows[0].line,
-            "no table here; expected one word a line, as id, word, then any labels",
-        )
-    rows = rows[start:]
-    if (
-        separator == " "
-        and header
-        and (len(header.cells) != len(rows[0].cells) or "id" not in header[0].lower())
-    ):
-        header = (
-            None if _NUMBERED.fullmatch(rows[0][0]) else header
-        )  # a title, or headings with spaces in them
-    _check_columns(path, header, rows, separator)
-    return header.headings if header else [], rows
+def holds(rows: Sequence[Row], column: int, pattern: re.Pattern[str]) -> bool:
+    """Whether half of a column's values fit. The others are refused when they are read."""
+    counts = Counter(filter(None, (row[column] for row in rows)))
+    fitting = sum(count for value, count in counts.items() if pattern.fullmatch(value))
+    return 0 < counts.total() <= 2 * fitting
+
+
+def holds_ids(rows: Sequence[Row], column: int) -> bool:
+    """Ids have digits, or else repeat or go up by a letter from one row to the next."""
+    cells = [row[column] for row in rows if row[column]]
+    alike = (b in (a, a[:-1] + chr(ord(a[-1]) + 1 & 0xFFFF)) for a, b in pairwise(cells))
+    return most((NUMBERED.fullmatch(row[column]) for row in rows), 0.6) or most(alike, 0.6)
+
+
+def holds_texts(rows: Sequence[Row], column: int) -> bool:
+    """Whether too many of its cells have several words for it to be a column of words."""
+    return most((" " in row[column] for row in rows), 0.25)
+
+
+def word_column(headings: Sequence[str]) -> int | None:
+    """The first column that is named as the words are."""
+    for pattern in WORD_HEADINGS:
+        for column, heading in enumerate(headings):
+            if re.fullmatch(pattern, heading):
+                return column
+    return None
+
+
+def read_sheet(lines: list[str]) -> Sheet:
+    """This refuses nothing, so that it can be tried on prose too."""
+    lines = ["" if line.startswith("-DOCSTART-") else line for line in lines]
+    separator = _separator([line for line in lines if line.strip() and not _COMMENT.match(line)])
+    cells = [(), *(_split(line, separator) for line in lines)]
+    rows = [Row(n, each, not any(cells[n - 1])) for n, each in enumerate(cells) if any(each)]
+    plain = [row for row in rows if not _COMMENT.match(lines[row.line - 1])]
+    width = mode(len(row.cells) for row in reversed(plain)) if plain else 0  # titles lose a tie
+    labels = {n: kind for n in range(width) for kind in (NUMBER, TAGS) if holds(plain, n, kind)}
+    has_ids = holds(plain, 0, NUMBERED)
+
+    def is_data(row: Row) -> bool:
+        whole = any(row.cells[1:]) and (separator != " " or len(row.cells) == width)
+        fits = [kind.fullmatch(row[column]) for column, kind in labels.items()]
+        names_all = fits and not any(fits) and word_column(_headings(row)) is not None
+        numbered = has_ids and NUMBERED.fullmatch(row[0]) and not names_all
+        labelled = fits and all(fits) and not TASK_ID.fullmatch(plain[-1][0])
+        return bool(TASK_ID.fullmatch(row[0]) or (whole and (numbered or labelled)))
+
+    start = next((n for n, row in enumerate(rows[:_MAX_TITLE_ROWS]) if is_data(row)), None)
+    header = None
+    for n, row in enumerate(rows[: _MAX_TITLE_ROWS if start is None else start]):
+        if _is_header(row, rows[n + 1 :], separator, width):
+            header, titles, data = row, rows[:n], rows[n + 1 :]
+            if start is None:
+                break
+    if header is None:
+        titles, data = rows[: start or 0], rows[start or 0 :]
+
+    kept, after_blank = [], False
+    for row in data:
+        after_blank |= row.after_blank
+        if header and row.cells == header.cells:  # files were joined here
+            after_blank = True
+        elif not _COMMENT.match(lines[row.line - 1]) or is_data(row):
+            kept.append(Row(row.line, row.cells, after_blank))
+            after_blank = False
+    titles = [row for row in titles if not _COMMENT.match(lines[row.line - 1])]
+    return Sheet(separator, width, titles, header, kept)
+
+
+def quoted(cell: str) -> str:
+    """A cell for a tab-separated file: in quotes only if it would not read back without them."""
+    return cell if _unquote(cell.strip()) == cell else '"{}"'.format(cell.replace('"', '""'))
+
+
+def _headings(row: Row) -> list[str]:
+    return [re.sub("[^a-z]", "", cell.lower()) for cell in row.cells]
+
+
+def _is_header(row: Row, below: list[Row], separator: str, width: int) -> bool:
+    """It names the words, and the rows below have words there. Between spaces, it may be prose."""
+    word = word_column(_headings(row))
+    if word is None or sum(map(bool, row.cells)) < 2 or "=" in row[0]:
+        return False
+    if separator == " ":
+        fits = len(row.cells) == width and row[0] != "#"
+        if holds_ids(below, 0):
+            return fits and word > 0
+        return fits and any(holds(below, n, LABEL) for n in range(width) if n != word)
+    return True
 
 
 def _separator(lines: list[str]) -> str:
-    """What most often follows a line's first cell. Words can hold commas and semicolons, but ids do not."""
+    """One that most lines have; failing that, what most often follows a line's first cell."""
+    for separator, pattern in _CLEAR_SEPARATORS.items():
+        if most((re.search(pattern, line) for line in lines), 0.75):
+            return separator
     votes = Counter({"\t": 0})
     for match in filter(None, map(_FIRST_CELL.match, lines)):
-        votes[match[2][-1]] += (
-            5 if _NUMBERED.match(match[1]) else 1
-        )  # a long title must not outvote a short table
+        # A long title must not outvote a short table.
+        votes[match[2][-1]] += 5 if NUMBERED.match(match[1]) else 1
     return votes.most_common(1)[0][0]
 
 
 def _split(line: str, separator: str) -> tuple[str, ...]:
     if separator in ",;":
         try:
-            cells = next(
-                csv.reader([line], delimiter=separator, strict=True, skipinitialspace=True)
-            )
+            (cells,) = csv.reader([line], delimiter=separator, strict=True, skipinitialspace=True)
         except csv.Error:  # a lone " is a word
             cells = line.split(separator)
         return tuple(cell.strip() for cell in cells)
@@ -94,56 +170,9 @@ def _split(line: str, separator: str) -> tuple[str, ...]:
     return tuple(_unquote(cell, always=cells[0].startswith('"')) for cell in cells)
 
 
-def _unquote(cell: str, always: bool) -> str:
-    """The task's format has no quoting, so quotes go only where a spreadsheet would have added them."""
-    if (match := _QUOTED.fullmatch(cell)) and (always or re.search('[",;]', match[1])):
+def _unquote(cell: str, always: bool = False) -> str:
+    """The task's format has no quoting, so quotes go only where a spreadsheet would add them."""
+    match = _QUOTED.fullmatch(cell)
+    if match and (always or re.search(r'[",;]|^\s|\s$', match[1])):
         return match[1].replace('""', '"')
     return "" if always and cell == '""' else cell
-
-
-def _width(rows: list[Row]) -> int:
-    return Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-
-
-def _start(rows: list[Row], separator: str) -> tuple[int | None, Row | None]:
-    """The index of the first row of data, and the header row above it. Any other row above it is a title."""
-    width, start, header = _width(rows), None, None
-    for i, row in enumerate(rows[:_MAX_TITLE_ROWS]):
-        fits = row[1] and (separator != " " or len(row.cells) == width)
-        if TASK_ID.fullmatch(row[0]) or (fits and _NUMBERED.fullmatch(row[0])):
-            return (i if start is None else start), header
-        if any(NUMBER.fullmatch(cell) or TAGS.fullmatch(cell) for cell in row.cells[1:]):
-            start = i if start is None and fits and not TASK_ID.match(rows[-1][0]) else start
-        elif row[1] and any(
-            re.fullmatch("|".join(WORD_HEADINGS), heading) for heading in row.headings
-        ):
-            start, header = i + 1, row
-    return start, header
-
-
-def _check_columns(path: Path | str, header: Row | None, rows: list[Row], separator: str) -> None:
-    """Refuse rows whose cells have shifted, as when a word holds the separator."""
-    for (line, cell), (_, following) in pairwise(
-        (row.line, cell) for row in rows for cell in row.cells
-    ):
-        if cell[:1] == following[-1:] == '"' and _HALF_QUOTED.fullmatch(f"{cell}\n{following}"):
-            raise line_error(
-                path, line, f"the quoted cell {cell[:60]}… holds a line break or a tab"
-            )
-    width = len(header.cells) if header and separator in ",;" else _width(rows)
-    for row in rows:
-        if not header and (not row[0] or " " in row[0] or len(row.cells) < 2):
-            raise line_error(
-                path, row.line, f"expected an id and a word, not {' '.join(row.cells)[:60]!r}"
-            )
-        extra = sum(map(bool, row.cells[width:])) - (
-            separator == "\t"
-        )  # no word holds a tab, so one more is a note
-        if extra > 0 or (separator == " " and len(row.cells) < width):
-            cause = f"{len(row.cells)} columns, not {width}: a missing value or line break, or a stray {separator!r}"
-            raise line_error(path, row.line, cause)
-    if separator == "," and not header:
-        for column in range(2, width - 1):
-            if all(row[column].lstrip("-").isdigit() and row[column + 1].isdigit() for row in rows):
-                cause = "commas may mark both columns and decimals; quote the numbers, or add a header row"
-                raise line_error(path, rows[0].line, cause)

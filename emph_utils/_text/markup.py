@@ -2,13 +2,20 @@
 
 import html
 from collections.abc import Iterable
+from functools import partial
 from itertools import pairwise
 
 import regex
 
+from emph_utils._io.files import visible
+from emph_utils._text.splitting import URL_TAIL
+
 Bold = Iterable[tuple[int, int]]  # the start and end of each bold part, in order
 
-_INLINE_SYNTAX = regex.compile(r"[\\`*\[\]<>~|]|&(?=#?\w+;)|(?<![a-zA-Z\d])_|_(?![a-zA-Z\d])")
+_SYNTAX = r"[\\`*\[\]<>~|] | &(?=\#?\w++;) | (?<![a-zA-Z\d])_ | _(?![a-zA-Z\d]) | !(?=(?i:www)\.)"
+_LINK = rf"(?<![a-zA-Z\d]) (?: (?P<url> (?i:https?|ftp):// ) | (?P<www> (?i:www)\. ) ) {URL_TAIL}"
+_INLINE = regex.compile(rf"{_LINK} | {_SYNTAX} | \$", regex.VERBOSE)
+_INSIDE_LINK = regex.compile(rf"{_SYNTAX} | \$", regex.VERBOSE)
 _BLOCK_SYNTAX = regex.compile(  # the places for a backslash, in a heading, a list item or a rule
     r"(?<![^\r\n])(?=(?:#{1,6}|[-+])(?!\S)|[-=][-= \t]*+(?![^\r\n]))"
     r"|(?<=(?<![^\r\n])\d{1,9})(?=[.)](?!\S))"
@@ -30,10 +37,9 @@ def _parts(text: str, bold: Bold) -> list[str]:
 
 
 def to_terminal(text: str, bold: Bold) -> str:
-    """With escape codes for bold type."""
-    return "".join(
-        f"\x1b[1m{part}\x1b[0m" if n % 2 else part for n, part in enumerate(_parts(text, bold))
-    )
+    """With escape codes for bold type, and the text's own made harmless."""
+    parts = map(visible, _parts(text, bold))
+    return "".join(f"\x1b[1m{part}\x1b[0m" if n % 2 else part for n, part in enumerate(parts))
 
 
 def to_html(text: str, bold: Bold) -> str:
@@ -42,18 +48,28 @@ def to_html(text: str, bold: Bold) -> str:
     return "".join(f"<strong>{part}</strong>" if n % 2 else part for n, part in enumerate(parts))
 
 
+def _escape(match: regex.Match[str], dollars: bool) -> str:
+    """GitHub takes a backslash in a bare URL as part of it, so a URL is made an explicit link."""
+    found = match[0]
+    if match["url"]:
+        return f"<{found}>"
+    if match["www"]:
+        shown = _INSIDE_LINK.sub(r"\\\g<0>", found)
+        return found if shown == found else f"[{shown}](<http://{found}>)"
+    return found if found == "$" and not dollars else f"\\{found}"
+
+
 def to_markdown(text: str, bold: Bold) -> str:
     """CommonMark, with the text's own syntax escaped."""
     parts = _parts(text, bold)
-    escaped = [_INLINE_SYNTAX.sub(r"\\\g<0>", part) for part in parts]
+    dollars = text.count("$") > 1  # GitHub and Jupyter would typeset a formula between two
+    escaped = [_INLINE.sub(partial(_escape, dollars=dollars), part) for part in parts]
     for n in range(1, len(parts), 2):
         # CommonMark ignores ** that has a symbol on its inner side and a letter on its outer side.
-        edges = (parts[n][0], parts[n - 1][-1:]), (parts[n][-1], parts[n + 1][:1])
+        edges = (escaped[n][0], parts[n - 1][-1:]), (escaped[n][-1], parts[n + 1][:1])
         flanked = all(_LETTER.match(inner) or _BOUNDARY.fullmatch(outer) for inner, outer in edges)
         escaped[n] = f"**{escaped[n]}**" if flanked else f"<strong>{escaped[n]}</strong>"
     markdown = _BLOCK_SYNTAX.sub(r"\\", "".join(escaped))
-    if text.count("$") > 1:  # GitHub and Jupyter would typeset a formula between them
-        markdown = markdown.replace("$", r"\$")
     return _INDENT.sub(
         lambda space: f"&#{ord(space[0])};", markdown
     )  # an indent would start a block of code

@@ -1,6 +1,5 @@
 """Split typed text into the words that a reader sees, and those into the corpus's tokens."""
 
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +7,7 @@ from typing import Self
 
 import regex
 
-from emph_utils.sentence import Sentence
+from emph_utils.sentence import Sentence, composed
 
 _INVISIBLE = r"[\u00ad\u200b-\u200f\u2060\ufeff]"
 _LETTERS = rf"[\p{{L}}\p{{N}}](?:{_INVISIBLE}*+[\p{{L}}\p{{N}}\p{{M}}])*+"
@@ -22,6 +21,28 @@ _ABBREVIATIONS = (
     "|Jan|Feb|Apr|Aug|Sept?|Oct|Nov|Dec"
 )
 
+# What ends a domain or a file name: a common ending, or two letters that are no English word.
+# Endings that are also words, as in "zoom.us", count in lower case when no word follows.
+_WORDS_OF_TWO = "a[hmnst]|b[ey]|do|go|h[ei]|i[fnst]|m[ey]|no|o[fhknr]|so|to|u[ps]|we"
+_ENDING = rf"""
+    (?: (?i: com|org|net|edu|gov|biz|info|app|dev|xyz|pdf|txt|csv|tsv|json|xml|html?|css|php|exe
+           | zip|tar|docx?|xlsx?|pptx?|jpe?g|png|gif|svg|webp|psd|mp[34]|mov|wav|ya?ml|ipynb
+           | jsx|cpp )
+      | (?!(?i:{_WORDS_OF_TWO})) (?: [a-z]{{2}} | [A-Z]{{2}} )
+      | (?: {_WORDS_OF_TWO}|shop|store|online|site|club|blog|tech ) (?!\p{{Zs}}\w)
+    ) (?![\w'’])"""
+# A full stop inside a number, No.1, initials, Ph.D, a domain or a file name
+_INNER_STOP = rf"""
+      (?<= \d | \b (?i: \p{{L}}|no|nr|vol|ch|fig|pt|rs ) ) \. (?=\d)
+    | (?<=\b\p{{L}}) \. (?=\p{{L}}\b) | \. (?=[^\W\dIAa]\b)
+    | \. (?= (?: [a-z\d-]{{1,63}}+ \. ){{0,3}} {_ENDING} )"""
+_EMOTICON = r"""
+      (?: [:;] ['’]? -? [)(]{1,9}+ | (?<!\w) (?: [:;=] -? [DPpOo3/|*\]] | =[)(] | </?3 ) ) (?![\w/])
+    | \^_?\^ | -_- | >_< | \\o/"""
+URL_TAIL = r"""
+    (?: [.,;:!?'*]{0,8}
+        (?: [\w/\#%&=+~@$|-] | \( [\w%,.-]{0,200} \) | \[ [\w%,.-]{0,200} \] ) )++"""
+
 # Every search ahead that can fail is bounded, so that time stays linear in a line of a megabyte.
 _WORD = regex.compile(
     rf"""
@@ -31,10 +52,12 @@ _WORD = regex.compile(
     | (?P<address>
           (?i: [a-z]{{3,5}}:// | www\.
              | (?!-) (?: [a-z\d-]{{1,63}}+\. ){{1,4}} [a-z]{{2,12}} (?= (?::\d+)?/ | \?\w+= ) )
-          (?: [.,;:!?'*]{{0,8}} (?: [\w/\#%&=+~@$-] | \( [\w%,.-]{{0,200}} \) ) )++
+          {URL_TAIL}
         | [\p{{L}}\p{{N}}] [\w.+'-]{{0,63}} @ \w++ (?: [.-]\w++ )*
         | (?: @ | \#(?!\d+\b) ) \w++ (?: \.[a-z\d]\w*+ )* (?: ['’][sS]\b )?
       )
+    # emoticons, and a short stem with its end masked
+    | {_EMOTICON} | (?<!\*) \p{{L}}{{1,2}} \*{{2,9}}+ (?![\w*])
     # times
     | (?: {_HOUR} {_AM_PM}? [-–] )? {_HOUR} {_AM_PM}
     # initials and abbreviations
@@ -43,11 +66,11 @@ _WORD = regex.compile(
     # words and numbers: a sign or apostrophe, letters joined by marks, then a unit
     | (?: (?: [A-Z]{{0,2}}\p{{Sc}} \.? | \# | (?<![^\s(]) (?: [-+−]\p{{Sc}}? | \. ) ) (?=\d)
         | \p{{Sc}}\p{{Zs}}(?=\d)
-        | (?<!\w) ['’‘] (?= (?i: cause|em|till?|tis|twas|n|\d\ds? ) \b ) )?
+        | °(?=[CF]\b) | (?<!\w) ['’‘´] (?= (?i: cause|em|till?|tis|twas|n|\d\ds? ) \b ) )?
       {_LETTERS}
-      (?: (?: [-‐‑'’/&] | _++ | \.(?!\p{{Lu}}\p{{Ll}}|I\b)
+      (?: (?: [-‐‑'’‘´`′‛＇/&°˚] | _++ | \*++ | {_INNER_STOP}
             | (?<=\d) (?: [,:–] | %[-–] | [-–]\p{{Sc}} ) (?=\d) ) {_LETTERS} )*+
-      (?: (?<=\d) (?: [%+°](?!\w) | \p{{Zs}}?\p{{Sc}}(?!\p{{Zs}}?\d) )
+      (?: (?<=\d) (?: [%+°˚℃℉](?!\w) | \p{{Zs}}?\p{{Sc}}(?!\p{{Zs}}?\d) )
         | (?<=\b[A-Z]) (?: \+\+? | \# ) (?!\w) )?
     # punctuation, and anything else
     | \.{{2,}} | -{{2,}} | [?!]+ | `` | ''
@@ -62,7 +85,7 @@ _TOKEN_BREAK = regex.compile(
     regex.VERBOSE | regex.IGNORECASE,
 )
 _POSSESSIVE = regex.compile(r"(?i)(?<=\w)(?='s$)")
-_OPEN_ENDED = regex.compile(r"(?i)(?<=\w(?:s|in)|['’‘]n)['’](?!\w|')")  # kids', nothin', 'n'
+_OPEN_ENDED = regex.compile(r"(?i)(?<=\w(?:s|in)|['’‘´]n)['’´](?!\w|')")  # kids', nothin', 'n'
 _OPENS = regex.compile(r"""(?<=^|[\s(\[{“‘—–-]|(?<!\S)["'])["'](?=\S)""")
 _BRACKETS = {"(": "-LRB-", ")": "-RRB-", "[": "-LSB-", "]": "-RSB-", "{": "-LCB-", "}": "-RCB-"}
 _MARKS = {
@@ -76,9 +99,10 @@ _MARKS = {
     "…": "...",
     **_BRACKETS,
 }
-_PLAIN = str.maketrans("’‘–‐‑−", "''----") | dict.fromkeys(
+_PLAIN = str.maketrans("’‘´ʼʻ′‛＇–‐‑−", "''''''''----") | dict.fromkeys(
     range(0xD800, 0xE000), 0xFFFD
 )  # tokenizers refuse those
+_INNER_GRAVE = regex.compile(r"(?<=\w)`(?=\w)")
 _HIDDEN = regex.compile(rf"(?!\u200d){_INVISIBLE}")  # the joiner is part of an emoji
 _CONTENT = regex.compile(rf"[\p{{L}}\p{{N}}]|{_EMOJI}")
 _SENTENCE_END = regex.compile(r"\.|[?!。！？]+")
@@ -140,7 +164,7 @@ def split(text: str) -> list[Span]:
         elif word in _MARKS:
             tokens = [_MARKS[word]]
         else:
-            plain = unicodedata.normalize("NFC", text[start:end].translate(_PLAIN))
+            plain = composed(_INNER_GRAVE.sub("'", text[start:end]).translate(_PLAIN))
             tokens = (_POSSESSIVE if match["address"] else _TOKEN_BREAK).split(
                 _HIDDEN.sub("", plain) or plain
             )

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from emph_utils._io.files import say
 from emph_utils.cli import predict, reproduce, score, train
 from emph_utils.errors import EmphError
 
@@ -27,13 +28,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.run(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
-        print("emph: interrupted", file=sys.stderr)
+        say("interrupted")
         return 130
     except BrokenPipeError:
         # Python flushes stdout again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (EmphError, OSError) as error:
-        print(f"emph: {error}", file=sys.stderr)
+        say(str(error))
         return 1
     return 0

@@ -7,16 +7,32 @@ from typing import TypeAlias
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
-def whole_number(least: int) -> Callable[[str], int]:
-    """A parser of whole numbers from `least` up."""
+def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
+    """A parser of whole numbers from `least` to `most`."""
+    bounds = f"of at least {least}" if most is None else f"from {least} to {most:,}"
 
     def parse(text: str) -> int:
-        if not text.strip().isdecimal() or int(text) < least:
-            message = f"expected a whole number of at least {least}, not {text!r}"
-            raise argparse.ArgumentTypeError(message)
+        if not text.strip().isdecimal() or not least <= int(text) <= (most or int(text)):
+            raise argparse.ArgumentTypeError(f"expected a whole number {bounds}, not {text!r}")
         return int(text)
 
     return parse
+
+
+def add_encoding(parser: argparse.ArgumentParser) -> None:
+    """The option of every command that reads a text file."""
+
+    def encoding(name: str) -> str:
+        try:
+            "a".encode(name)
+        except LookupError:
+            raise argparse.ArgumentTypeError(f"there is no text encoding {name!r}") from None
+        return name
+
+    default = "Unicode, or else Windows-1252"
+    parser.add_argument(
+        "--encoding", type=encoding, metavar="NAME", help=f"such as mac-roman (default: {default})"
+    )
 
 
 def items(text: str) -> list[str]:

@@ -6,7 +6,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from emph_utils.cli.arguments import Commands, whole_number
+from emph_utils._io.files import visible
+from emph_utils.cli.arguments import Commands, add_encoding, whole_number
 
 
 def add_to(commands: Commands) -> ArgumentParser:
@@ -42,6 +43,7 @@ def add_to(commands: Commands) -> ArgumentParser:
         choices=("text", "task"),
         help="how to read FILE (default: as its first lines suggest)",
     )
+    add_encoding(parser)
     return parser
 
 
@@ -56,5 +58,7 @@ def run(a: Namespace) -> None:
     if a.file == "-" and sys.stdin.isatty():
         print("Type a text and press Enter. Ctrl-D ends.", file=sys.stderr)
     style: Format = a.format or default
-    for result in predict_file(a.file, model=a.model, format=style, top=a.top, input=a.input):
-        print(result, flush=True)
+    for result in predict_file(
+        a.file, model=a.model, format=style, top=a.top, input=a.input, encoding=a.encoding
+    ):
+        print(visible(result) if terminal and style != "terminal" else result, flush=True)

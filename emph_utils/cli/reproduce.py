@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from emph_utils.cli.arguments import Commands, items, whole_number
+from emph_utils.recipes import MAX_FOLDS, MAX_SEEDS
 
 
 def add_to(commands: Commands) -> ArgumentParser:
@@ -20,8 +21,18 @@ def add_to(commands: Commands) -> ArgumentParser:
         help="default: cpu if the corpus can be had, else quick",
     )
     add("--only", type=items, default=[], metavar="05,06", help="run only these notebooks")
-    add("--folds", type=whole_number(2), metavar="N", help="override the profile's number of folds")
-    add("--seeds", type=whole_number(1), metavar="N", help="override the profile's number of seeds")
+    add(
+        "--folds",
+        type=whole_number(2, MAX_FOLDS),
+        metavar="N",
+        help="override the profile's number of folds",
+    )
+    add(
+        "--seeds",
+        type=whole_number(1, MAX_SEEDS),
+        metavar="N",
+        help="override the profile's number of seeds",
+    )
     add(
         "--out",
         type=Path,

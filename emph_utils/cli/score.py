@@ -4,7 +4,7 @@ import json
 import math
 from argparse import ArgumentParser, Namespace
 
-from emph_utils.cli.arguments import Commands, values_of_m
+from emph_utils.cli.arguments import Commands, add_encoding, values_of_m
 from emph_utils.errors import EmphError
 
 
@@ -26,6 +26,7 @@ def add_to(commands: Commands) -> ArgumentParser:
         help="how many top words to compare",
     )
     add("--json", action="store_true", help="print one JSON object")
+    add_encoding(parser)
     return parser
 
 
@@ -34,11 +35,11 @@ def run(a: Namespace) -> None:
     from emph_utils.formats import read_predictions, read_sentences
     from emph_utils.metrics import score
 
-    gold = read_sentences(a.gold)
+    gold = read_sentences(a.gold, encoding=a.encoding)
     if gold[0].probabilities is None:
         cause = "no tags or probabilities to score against; the gold file comes first"
         raise EmphError(f"{a.gold}: {cause}")
-    predictions = read_predictions(a.predictions, gold)
+    predictions = read_predictions(a.predictions, gold, encoding=a.encoding)
     scores = score([sentence.gold for sentence in gold], predictions, a.m)
     if a.json:
         print(json.dumps({name: None if math.isnan(x) else x for name, x in scores.items()}))

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from emph_utils.cli.arguments import Commands, whole_number
-from emph_utils.recipes import ADAPTER, BEST, ERNIE, FPAI
+from emph_utils.cli.arguments import Commands, add_encoding, whole_number
+from emph_utils.recipes import ADAPTER, BEST, ERNIE, FPAI, MAX_EPOCHS
 
 _RECIPES = {"fpai": FPAI, "ernie": ERNIE, "best": BEST}
 
@@ -22,8 +22,9 @@ def add_to(commands: Commands) -> ArgumentParser:
         metavar="NAME",
         help="an encoder on the Hugging Face hub, or a folder (default: the recipe's)",
     )
-    add("--epochs", type=whole_number(1), metavar="N", help="default: the recipe's")
+    add("--epochs", type=whole_number(1, MAX_EPOCHS), metavar="N", help="default: the recipe's")
     add("--overwrite", action="store_true", help="replace a model that is already in DIR")
+    add_encoding(parser)
     return parser
 
 
@@ -35,5 +36,5 @@ def run(a: Namespace) -> None:
     recipe = replace(
         recipe, backbone=a.backbone or recipe.backbone, epochs=a.epochs or recipe.epochs
     )
-    score = train_file(a.file, a.out, recipe, overwrite=a.overwrite)
+    score = train_file(a.file, a.out, recipe, overwrite=a.overwrite, encoding=a.encoding)
     print(f"held-out score {score:.6f}")

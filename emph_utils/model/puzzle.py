@@ -1,9 +1,10 @@
 """Words to subwords, remembering which word owns each: FPAI's puzzle encoding (its section 3.2)."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from emph_utils.sentence import composed
 
 __all__ = ["Encoded", "InputFormat", "one_pass_encode", "puzzle_encode"]
 
@@ -59,9 +60,7 @@ class InputFormat:
 
     def encode(self, words: Sequence[str]) -> Encoded:
         """The whole input for these words, each of which gets at least one token."""
-        words = [
-            unicodedata.normalize("NFC", word) for word in words
-        ]  # a file may store an accent apart
+        words = list(map(composed, words))  # a file may store an accent apart
         # Some tokenizers drop zero-width and control characters, but every word needs a token.
         # SentencePiece finds special tokens in ordinary text, whatever it is told.
         pieces = []

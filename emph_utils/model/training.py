@@ -23,7 +23,7 @@ from emph_utils.model.batch import pack
 from emph_utils.model.losses import recipe_loss
 from emph_utils.model.network import FrozenStates, Network
 from emph_utils.model.puzzle import Encoded
-from emph_utils.recipes import Recipe
+from emph_utils.recipes import MAX_EPOCHS, Recipe
 from emph_utils.sentence import Sentence
 
 __all__ = ["make_example", "make_optimizer", "step", "train"]
@@ -210,6 +210,8 @@ def train(
     """
     if not sentences:
         raise EmphError("There are no sentences to train on.")
+    if recipe.epochs > MAX_EPOCHS:
+        raise EmphError(f"A training may have up to {MAX_EPOCHS:,} epochs, not {recipe.epochs:,}.")
     started, started_cpu = time.perf_counter(), time.process_time()
     reuse_freed_memory()
     torch.manual_seed(seed)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from emph_utils import paths
 from emph_utils.errors import EmphError
-from emph_utils.recipes import ERNIE, FPAI, Recipe
+from emph_utils.recipes import ERNIE, FPAI, MAX_FOLDS, MAX_SEEDS, Recipe
 from emph_utils.study._runner.attempts import as_recorded, attempts
 from emph_utils.study._runner.planning import ask_for, records_at_hand
 from emph_utils.study._runner.work import training_forbidden
@@ -26,9 +26,10 @@ _TRIAL_FOLDS = 3
 
 
 def _check_counts(folds: int | None, seeds: int | None) -> None:
-    for name, value, least in (("folds", folds, 2), ("seeds", seeds, 1)):
-        if value is not None and (type(value) is not int or value < least):
-            raise EmphError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    bounds = (("folds", folds, 2, MAX_FOLDS), ("seeds", seeds, 1, MAX_SEEDS))
+    for name, value, least, most in bounds:
+        if value is not None and (type(value) is not int or not least <= value <= most):
+            raise EmphError(f"{name} must be a whole number from {least} to {most}, not {value!r}.")
 
 
 def _check_experiment(recipes: Mapping[str, Recipe], folds: int | None, seeds: int | None) -> None:

@@ -180,12 +180,9 @@ def fold_runs(
     precision: str = "float32",
 ) -> list[Run]:
     """One run for each fold of a cross-validation, with teachers if it has pseudo labels."""
-    assigned = list(zip(sentences, assign_folds(sentences, folds), strict=True))
     untaught = replace(recipe, pseudo_labels="none")
     plain = []
-    for fold in range(folds):
-        train = tuple(sentence for sentence, n in assigned if n != fold)
-        held_out = tuple(sentence for sentence, n in assigned if n == fold)
+    for fold, (train, held_out) in enumerate(_partitions(tuple(sentences), folds)):
         own_seed = SEED_STRIDE * seed + fold  # folds of one seed must not share their luck
         plain.append(Run(untaught, train, held_out, own_seed, splits, precision=precision))
 
@@ -198,6 +195,18 @@ def fold_runs(
         case "control":
             return [replace(run, recipe=recipe, train=_with_repeats(run)) for run in plain]
     return plain
+
+
+@lru_cache(maxsize=8)  # every recipe and seed shares them
+def _partitions(sentences: Sentences, folds: int) -> list[tuple[Sentences, Sentences]]:
+    """For each fold, the sentences to train on and those held out."""
+    assigned = list(zip(sentences, assign_folds(sentences, folds), strict=True))
+    partitions = []
+    for fold in range(folds):
+        train = tuple(sentence for sentence, n in assigned if n != fold)
+        held_out = tuple(sentence for sentence, n in assigned if n == fold)
+        partitions.append((train, held_out))
+    return partitions
 
 
 def _with_repeats(run: Run) -> Sentences:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from emph_utils._io.detect import is_table
+from emph_utils._io.detect import detect
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ from emph_utils._io.detect import is_table
     ],
 )
 def test_tables(content):
-    assert is_table(content.split("\n"))
+    assert detect(content.split("\n")) in ("task", "table")
 
 
 @pytest.mark.parametrize(
@@ -54,4 +54,4 @@ def test_tables(content):
     ],
 )
 def test_plain_text(content):
-    assert not is_table(content.split("\n"))
+    assert detect(content.split("\n")) in ("prose", "texts")

@@ -8,7 +8,8 @@ import tracemalloc
 
 import pytest
 
-from emph_utils._io.files import MAX_LINE_BYTES, read_lines, write_atomically
+from emph_utils._io.decoding import MAX_LINE_BYTES, read_lines
+from emph_utils._io.files import write_atomically
 from emph_utils.errors import EmphError
 
 LINES = ["Café’s “best” – €5", "", "a\tb", "end"]
@@ -40,9 +41,9 @@ def test_only_real_line_endings_split(tmp_path):
         (gzip.compress(b"text", mtime=0), "line 1: binary"),
         (b"PK\x03\x04\x14\x00\x00\x00", "line 1: binary"),
         (b"fine\nnot\x00fine\n", "line 2: binary"),
-        (b"\xe9\x81\n", "line 1: binary"),
+        (b"\xe9\x81\n", "line 1: not UTF-8.*--encoding"),
         ("é\n".encode() + "é\n".encode("cp1252"), "line 2: not UTF-8"),
-        (b"\xef\xbb\xbfcaf\xe9\n", "line 1: not UTF-8"),
+        (b"\xef\xbb\xbfcaf\xe9\n", "line 1: broken UTF-8"),
         ("cut".encode("utf-16")[:-1], "line 1: broken UTF-16"),
     ],
 )

@@ -11,6 +11,7 @@ from emph_utils._text.markup import to_html, to_markdown, to_terminal
 from emph_utils._text.splitting import is_punctuation, split
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+MARKDOWN.normalizeLink = MARKDOWN.normalizeLinkText = str  # it would re-encode a URL
 PIECES = [
     *"ab1 \t*_`\\[]()<>&#;!~|-+=.$%\"'“🎉é\u200b\xa0",
     *[
@@ -25,6 +26,7 @@ PIECES = [
         "---",
         "http://a.b/_c*d",
         "$5",
+        "www.a.b/~c",
         "#tag",
     ],
 ]
@@ -34,12 +36,14 @@ class Parsed(HTMLParser):
     def __init__(self, markup):
         super().__init__()
         self.text, self.bold, self.tags, self.depth = "", "", set(), 0
+        self.links = []
         self.feed(markup)
         self.close()
-        assert self.depth == 0 and self.tags <= {"p", "strong"}
+        assert self.depth == 0 and self.tags <= {"p", "strong", "a"}
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
+        self.links += [value for name, value in attributes if name == "href"]
         self.depth += tag == "strong"
 
     def handle_endtag(self, tag):
@@ -80,3 +84,26 @@ def test_text_stays_text(text, mask):
 )
 def test_markdown_escapes_no_more_than_it_must(text, bold, expected):
     assert to_markdown(text, bold) == expected
+
+
+@pytest.mark.parametrize("bold", [False, True])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://example.com/~shop/spring",
+        "https://example.com/e/a_-b",
+        "http://example.com/_a_/b*c?d[]=$1&e=$2|3",
+        "https://example.com",
+        "www.example.com/~shop",
+    ],
+)
+def test_a_url_is_a_link_without_backslashes(url, bold):
+    text = f"Book!{url}, now"
+    parsed = Parsed(MARKDOWN.render(to_markdown(text, [(5, 5 + len(url))] * bold)))
+    assert parsed.links == [url if "://" in url else f"http://{url}"]
+    assert (parsed.text.strip(), parsed.bold) == (text, url * bold)
+
+
+def test_a_terminal_shows_the_texts_own_escape_codes():
+    shown = to_terminal("a\x1b[2J\x07\x9b\u202e\tb", [(0, 2)])
+    assert shown == "\x1b[1ma\\x1b\x1b[0m[2J\\x07\\x9b\\u202e\tb"

@@ -1,12 +1,14 @@
 """Typed text splits into the reader's words and the corpus's tokens."""
 
 import re
+import unicodedata
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from emph_utils._text.splitting import is_punctuation, sentences, split
+from emph_utils.sentence import Sentence
 
 TYPED = {"``": '"', "''": '"', "`": "'", "-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]"}
 CURLY = {"``": "“", "''": "”", "`": "‘", "--": "—", "...": "…"}
@@ -40,7 +42,7 @@ def test_dev_sentences_split_back_into_the_corpus_tokens(corpus, curly):
     same = [
         tuple(tokens(typed(sentence.words, curly))) == sentence.words for sentence in corpus.dev
     ]
-    assert sum(same) / len(same) >= 0.97
+    assert sum(same) / len(same) >= 0.99
 
 
 @pytest.mark.parametrize(
@@ -119,6 +121,56 @@ def test_punctuation(mark):
     assert is_punctuation(mark)
 
 
+@pytest.mark.parametrize(
+    "word",
+    [
+        *(f"Don{mark}t" for mark in "'’‘´`ʼ′＇"),
+        *["350°F", "°C", "40℃", "N°5", "sh*t", "f**k", "f***", "f***ing", "A*B"],
+        *[";D", ":)", ":-(", ":'(", ":P", ";-)", "<3", "^_^", ":/", "=)"],
+        *["amazon.com", "Amazon.COM", "Node.js", "shop.example.co.uk", "menu.pdf", "ASP.NET"],
+        *["v2.0.1", "No.1", "Ph.D", "U.S.A", "my.notes.txt"],
+    ],
+)
+def test_these_stay_whole(word):
+    assert words(f"See {word} now") == ["See", word, "now"]
+
+
+def test_any_apostrophe_gives_the_corpus_tokens():
+    assert {tuple(tokens(f"Don{mark}t")) for mark in "'’‘´`ʼ′＇"} == {("Do", "n't")}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["SUNDAY.HURRY", "sunday.hurry", "Sunday.Hurry", "ends.it", "NOW.IT", "off.50", "fun.Come"],
+)
+def test_a_full_stop_without_a_space_splits_two_words(text):
+    assert words(f"{text} is") == [*text.partition("."), "is"]
+
+
+def test_an_ending_that_is_a_word_makes_a_domain_only_at_the_end():
+    assert words("Join at zoom.us!") == ["Join", "at", "zoom.us", "!"]
+
+
+def test_a_footnotes_star_and_a_colon_are_no_part_of_a_word():
+    assert words("Free* Grade:D **big**") == [
+        *["Free", "*", "Grade", ":", "D"],
+        *"**",
+        "big",
+        *"**",
+    ]
+
+
+def test_accents_are_never_sorted_in_a_long_run(monkeypatch):
+    """The sort is quadratic in the length of what it is given."""
+    lengths, real = [], unicodedata.normalize
+    monkeypatch.setattr(
+        unicodedata, "normalize", lambda form, text: lengths.append(len(text)) or real(form, text)
+    )
+    word = "e" + "\u0301\u0316" * 5000
+    assert tokens(word)[0].startswith("é") and Sentence((word,)).repeat_key == "é"
+    assert max(lengths) <= 300
+
+
 def test_sentences_end_after_their_closing_quotes():
     parts = tokens('Dr. Lee said "Go!" We went. Done')
     assert [" ".join(parts[n] for n in part) for part in sentences(parts)] == [
@@ -132,6 +184,7 @@ PIECES = [
     *"as1 \t\n'’\".,-_$%#@/(\u200b\u200d\u0301\u20e3\xa0\x1c\x85🎉",
     "n't",
     "pm",
+    *["°", "*", ":", ";D", "´", "`", "com", "<3"],
     "http://",
     "in",
     "\u0600",

@@ -23,6 +23,7 @@ from emph_utils.model.checkpoint import MODEL_FILE, load_model, save_model
 from emph_utils.model.training import train
 from emph_utils.recipes import Recipe
 
+INPUTS = Path(__file__).parents[1] / "fixtures" / "inputs"
 TEXT = "Café’s sale <b>\n\nthe free shop!\n"
 TASK = "S_4_0\tthe\nS_4_1\tsale\nS_4_2\t-LRB-\n\nS_5_0\tNone\nS_5_1\tfree\n"
 
@@ -52,12 +53,13 @@ def predict(model, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(paths, "DEFAULT_MODEL", model / MODEL_FILE)
 
-    def run(content, *options, status=0):
+    def run(content, *options, status=0, notice=None):
         Path("in.txt").write_bytes(content.encode() if isinstance(content, str) else content)
         capsys.readouterr()
         assert main(["predict", "in.txt", *options]) == status
         out, err = capsys.readouterr()
-        assert not (out if status else err)
+        assert not (status and out)
+        assert status or (err.count(notice) == err.count("\n") == 1 if notice else not err)
         return err if status else out
 
     return run
@@ -225,11 +227,17 @@ def test_a_submission_ranks_words_as_the_network_does(predict, model):
     ],
 )
 def test_task_files_as_people_save_them(predict, content):
-    assert predict(content, "--top", "3") == "**the** **sale** -LRB-\n**None** **free**\n"
+    notice = "--input text" if content[:1] == "1" else None  # without the task's ids, it is a guess
+    assert (
+        predict(content, "--top", "3", notice=notice)
+        == "**the** **sale** -LRB-\n**None** **free**\n"
+    )
 
 
 def test_plain_text_as_people_save_it(predict):
-    assert predict(TEXT.replace("\n", "\r\n").encode("cp1252")) == predict(TEXT)
+    assert predict(TEXT.replace("\n", "\r\n").encode("cp1252"), notice="--encoding") == predict(
+        TEXT
+    )
 
 
 def test_the_kind_of_input_can_be_stated(predict):
@@ -254,6 +262,64 @@ def test_mistakes_are_reported_before_a_model_loads(
 ):
     monkeypatch.delattr("emph_utils.emphasizer._load")
     assert message in predict(content, *options, status=1)
+
+
+def case(name):
+    return (INPUTS / name).read_bytes()
+
+
+def texts(output):
+    return [json.loads(line)["text"] for line in output.splitlines()]
+
+
+@pytest.mark.parametrize("name", ["ad-lines.txt", "one-line.txt"])
+def test_prose_is_never_a_header(predict, name):
+    assert texts(predict(case(name), "--format", "jsonl")) == case(name).decode().splitlines()
+    assert "no table here" in predict(case(name), "--input", "task", status=1)
+
+
+@pytest.mark.parametrize("name", ["timeline.txt", "price-list.csv", "slogans.csv"])
+def test_a_guess_that_a_file_is_a_table_is_said(predict, name):
+    lines = case(name).decode().splitlines()
+    guessed = texts(predict(case(name), "--format", "jsonl", notice="--input text"))
+    assert guessed == lines or name != "slogans.csv"
+    assert texts(predict(case(name), "--format", "jsonl", "--input", "text")) == lines
+
+
+@pytest.mark.parametrize("name", ["word-tag.conll", "label-studio.conll", "comment-lines.conllu"])
+def test_conll_files_give_their_words(predict, name):
+    expected = ["Fresh bagels every single day", "Big sale ends this Friday"]
+    assert texts(predict(case(name), "--format", "jsonl", "--input", "task")) == expected
+    assert texts(predict(case(name), "--format", "jsonl", notice="--input text")) == expected
+
+
+def test_our_own_submission_scores(predict):
+    Path("out.txt").write_text(predict(case("quoted-word.csv"), "--format", "submission"))
+    assert read_sentences("out.txt")[0].words == ('"Hi,"', "there", "now")
+    assert main(["score", "in.txt", "out.txt"]) == 0
+
+
+def test_another_encoding_is_named_once_and_can_be_given(predict):
+    content = case("mac-roman.txt") * 300
+    assert "CafŽ" in texts(predict(content, "--format", "jsonl", notice="--encoding"))[0]
+    right = texts(predict(content, "--format", "jsonl", "--encoding", "mac-roman"))
+    assert right == ["Café open — don’t miss it"] * 300
+
+
+def test_one_encoding_serves_the_gold_file_and_our_own_submission(predict):
+    gold = "S_0_0\tCafé\t1\nS_0_1\tnow\t0\n".encode("mac-roman")
+    submission = predict(gold, "--format", "submission", "--encoding", "mac-roman")
+    for encoding in ("utf-8", "mac-roman"):
+        Path("out.txt").write_text(submission, encoding)
+        assert main(["score", "in.txt", "out.txt", "--encoding", "mac-roman"]) == 0
+
+
+@pytest.mark.parametrize("style", [None, "markdown", "html", "jsonl", "submission"])
+def test_escape_codes_never_reach_a_terminal(predict, monkeypatch, style):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    shown = predict(case("escapes.txt"), *(["--format", style] if style else []))
+    assert not {"\x1b", "\x07"} & set(shown.replace("\x1b[1m", "").replace("\x1b[0m", ""))
+    assert "\\x1b[2J" in predict(TASK.replace("S_4_1", "S\x1b[2J"), status=1)
 
 
 def test_a_table_below_plain_text_is_refused(predict, capsys):

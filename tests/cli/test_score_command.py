@@ -100,8 +100,41 @@ def test_bad_arguments(arguments):
         main(arguments)
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "reproduce --seeds 1000000",
+        "reproduce --folds 101",
+        "train gold.txt --out model --epochs 1001",
+        "score a b --encoding klingon",
+        "predict --encoding base64",
+    ],
+)
+def test_limits_and_unknown_encodings(arguments, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments.split())
+    assert f"argument {arguments.split()[-2]}: " in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("gold", "predictions", "ms", "expected"),
+    [
+        ("annotator-columns.csv", "annotator-columns.pred.tsv", "1", "1.000000"),
+        ("confidence.gold.tsv", "confidence.pred.csv", "1,2,3,4", "0.583333"),
+        ("sentence-id-last.csv", "sentence-id-last.pred.csv", "1,2,3,4", "0.701389"),
+        ("sentence-id-first.csv", "sentence-id-first.pred.csv", "1,2,3,4", "0.701389"),
+        ("sentence-id-first.csv", "sentence-id-last.pred.csv", "1,2,3,4", "0.701389"),
+    ],
+)
+def test_files_with_other_columns(capsys, gold, predictions, ms, expected):
+    folder = Path(__file__).parents[1] / "fixtures" / "inputs"
+    assert main(["score", str(folder / gold), str(folder / predictions), "--m", ms]) == 0
+    out, err = capsys.readouterr()
+    assert (out.split()[-1], err) == (expected, "")
+
+
 def test_ctrl_c(monkeypatch):
-    def interrupt(_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(formats, "read_sentences", interrupt)

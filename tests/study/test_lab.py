@@ -69,7 +69,7 @@ def test_each_seed_of_a_final_model_learns_from_all_of_train(lab, recipe, traine
     np.testing.assert_allclose(np.concatenate(results.ensemble("a")), (one + other) / 2)
 
 
-@pytest.mark.parametrize("count", [0, -1, 2.5, "3", True])
+@pytest.mark.parametrize("count", [0, -1, 2.5, "3", True, 101])
 def test_a_bad_number_of_folds_or_seeds_is_refused_wherever_it_is_given(lab, recipe, count):
     for ask, name in (
         (lab.cross_validate, "folds"),

@@ -44,7 +44,8 @@ def ask_for(grids: Mapping[str, Grid], needed: Sequence[Run], store: Store) -> U
         if (name, grid[0][0].key, len(grid)) not in listed:
             plan.grids.append((name, grid))
     plan.runs.extend(needed)
-    plan.optional.extend(run for run in runs_of(*grids.values()) if run not in needed)
+    asked = set(needed)
+    plan.optional.extend(run for run in runs_of(*grids.values()) if run not in asked)
     return {}
 
 
