@@ -9,6 +9,7 @@ __all__ = ["gold_set", "match_m", "ranking", "score", "task_score"]
 
 Scores = Sequence[float] | NDArray[np.floating]  # one per word of a sentence
 TASK_MS = (1, 2, 3, 4)
+_SMOOTHING_DRAWS = 100
 
 
 def ranking(scores: Scores) -> list[int]:
@@ -43,6 +44,25 @@ def match_table(
             raise ValueError("a predicted score is NaN")
         values = np.asarray(scores).tolist()
         rows.append([match_m(probabilities, values, m) for m in ms])
+    return np.array(rows, dtype=np.float64).reshape(-1, len(ms))
+
+
+def smoothed_match_table(
+    gold: Iterable[Scores], predicted: Iterable[Scores], ms: Sequence[int] = TASK_MS
+) -> NDArray[np.float64]:
+    """`match_table` in expectation, under noise of a quarter of each sentence's spread of scores.
+
+    Every call draws the same noise, so that two systems stay paired.
+    """
+    rng, rows = np.random.default_rng(0), []
+    for probabilities, scores in zip(gold, predicted, strict=True):
+        labels = np.asarray(probabilities)
+        noise = rng.standard_normal((_SMOOTHING_DRAWS, len(labels))) * np.std(scores) / 4
+        ranked = labels[np.argsort(scores + noise, kind="stable")[:, ::-1]]  # (draws, words)
+        best = np.sort(labels)[::-1]
+        rows.append(
+            [np.mean(ranked[:, :m] >= best[m - 1]) if m < len(best) else np.nan for m in ms]
+        )
     return np.array(rows, dtype=np.float64).reshape(-1, len(ms))
 
 

@@ -274,9 +274,8 @@ class Lab:
         grids = {"baseline": self._baseline(system)}
         study = Results(grids, records_at_hand(grids, self.store()), None)
         if study.complete:
-            return run_noise(
-                study.seed_matches("baseline"), repeat_groups(study.sentences), study.folds
-            )
+            tables = [study.seed_matches("baseline")]
+            return run_noise(tables, repeat_groups(study.sentences), study.folds)
         advice = f"lab.seed_study({system!r}) trains the runs that measure it"
         print(f"These intervals leave out the seed's luck: {advice}.", file=sys.stderr)
         return RunNoise(0.0, 0.0, 0)

@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 
 from emph_utils import paths
 from emph_utils._io.files import write_atomically
+from emph_utils.study._findings import finding, in_words
 from emph_utils.study.lab import Lab
 from emph_utils.study.statistics import Estimate
 
@@ -27,7 +29,9 @@ CLAIM_COLUMNS = [
     "verdict",
     "notebook",
     "profile",
+    "finding",
     "protocol",
+    "summary",
 ]
 
 
@@ -105,43 +109,39 @@ class Report:
         ours: Estimate | float,
         verdict: str,
         *,
+        what: str | None = None,
+        note: str = "",
+        in_score: bool = True,
         published: bool = False,
     ) -> None:
         """Record a claim. `paper` is the paper's figure for the statistic that `ours` estimates.
 
+        The finding's summary is a sentence about `what`, the statistic's name, and then `note`.
+        `in_score` is false unless the statistic is a difference in score.
         `published` says that the experiment follows the paper's protocol under any profile.
         """
         verdict = "not a result" if self._profile.name == "quick" else verdict
-        row: dict[str, Any] = {
-            "id": id,
-            "claim": claim,
-            "paper": paper,
-            "ours": ours,
-            "verdict": verdict,
-        }
-        row["protocol"] = "published" if published else self._protocol
+        if not isinstance(ours, Estimate):
+            ours = Estimate(ours, math.nan, math.nan, math.nan)
+        found = finding(verdict, ours, paper, in_score)
+        sentence = in_words(what or "The figure", found, ours, paper) if what or not note else ""
+        summary = " ".join(f"{sentence} {note}".split())
+        protocol = "published" if published else self._protocol
+        self._claims[id] = {"id": id, "claim": claim, "paper": paper, "verdict": verdict}
+        self._claims[id] |= {"ours": ours.value, "low": ours.low, "high": ours.high}
+        self._claims[id] |= {"finding": found, "protocol": protocol, "summary": summary}
+        table = pd.DataFrame(self._claims.values(), columns=CLAIM_COLUMNS)
+        self.save_table(table.assign(notebook=self._notebook), f"{self._notebook}_claims")
+
         caption = self._profile.caption
         if published and self._profile.name == "cpu":
             caption = "published protocol"
-        text = f"**{id}. {claim}: {verdict}** ({caption})."
-        if isinstance(ours, Estimate) and ours.missing:
-            row["ours"] = None
-            text += f" The paper's figure is {paper:g}." if paper is not None else ""
-        elif isinstance(ours, Estimate):
-            row |= {"ours": ours.value, "low": ours.low, "high": ours.high}
-            text += f" We measure {ours:.4f}."
-            if paper is not None:
-                side = "inside" if ours.low <= paper <= ours.high else "outside"
-                text += f" The paper's figure, {paper:g}, lies {side} that interval."
-            if verdict == "not resolved":
-                text += " The smallest effect that this experiment would reliably see is "
-                text += f"{ours.detectable:.4f}."
-        else:
-            text += f" We measure {ours:.4g}."
-        self._claims[id] = row | {"notebook": self._notebook}
-        self.save_table(
-            pd.DataFrame(self._claims.values(), columns=CLAIM_COLUMNS), f"{self._notebook}_claims"
-        )
+        text = f"**{id}. {claim}: {found}.** {summary}"
+        if not math.isnan(ours.low):
+            text += f"\n\nWe measure {ours:.4f} ({caption}). The direction's verdict: {verdict}."
+        if found == "open":
+            text += " The smallest effect that this experiment would reliably see is "
+            text += f"{ours.detectable:.4f}."
         self.say(text)
 
     def all_claims(self) -> pd.DataFrame:
@@ -154,7 +154,7 @@ class Report:
             for path in folder.glob("[0-9][0-9]_claims.csv"):
                 table = pd.read_csv(path, dtype={"notebook": str})
                 if table["profile"].eq(self._profile.name).all():
-                    tables.append(table.assign(protocol=table.get("protocol", self._protocol)))
+                    tables.append(table if "finding" in table else self._with_findings(table))
         claims = pd.concat(tables).drop_duplicates(["id", "notebook"], keep="last")
         measured = claims["ours"].notna()
         published = claims["protocol"].eq("published")
@@ -163,6 +163,17 @@ class Report:
         claims = claims.sort_values(["rank", "notebook"]).drop_duplicates("id", keep="last")
         claims = claims[CLAIM_COLUMNS]
         return claims.sort_values("id", key=lambda ids: ids.map(_claim_order), ignore_index=True)
+
+    def _with_findings(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table from the first release has verdicts alone."""
+        rows = []
+        for row in table.to_dict("records"):
+            ours = Estimate(row["ours"], row["low"], row["high"], math.nan)
+            paper = None if pd.isna(row["paper"]) else row["paper"]
+            found = finding(row["verdict"], ours, paper)
+            summary = in_words("The figure", found, ours, paper)
+            rows.append(row | {"finding": found, "protocol": self._protocol, "summary": summary})
+        return pd.DataFrame(rows)
 
 
 def _claim_order(id: str) -> tuple[bool, int]:

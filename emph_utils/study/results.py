@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from emph_utils.errors import EmphError
-from emph_utils.metrics import Scores, match_table, task_score
+from emph_utils.metrics import Scores, match_table, smoothed_match_table, task_score
 from emph_utils.sentence import Sentence
 from emph_utils.study.records import Epoch, Record
 from emph_utils.study.runs import Grid, Run, Sentences, runs_of
@@ -24,7 +24,7 @@ from emph_utils.study.statistics import (
 __all__ = ["Results", "average", "matches", "repeat_groups", "score_table"]
 
 Predictions = list[NDArray[np.float64]]  # for each sentence, a score per word
-OWN_NOISE_SEEDS = 3  # with fewer, an experiment borrows its system's seed study
+OWN_NOISE_SEEDS = 2  # with fewer, an experiment borrows its system's seed study
 _SCORE_COLUMNS = ["match_1", "match_2", "match_3", "match_4", "score", "low", "high"]
 
 
@@ -70,6 +70,7 @@ class Results:
         records: Mapping[str, Record],
         baseline_noise: Callable[[], RunNoise] | None,
     ) -> None:
+        self._match_table: Callable[..., NDArray[np.float64]] = match_table
         self.runs, self._records, self._baseline_noise = runs, records, baseline_noise
         self._matches: dict[tuple[str, Epoch], list[NDArray[np.float64]]] = {}
 
@@ -123,15 +124,22 @@ class Results:
     def seed_matches(self, name: str, epoch: Epoch = "last") -> list[NDArray[np.float64]]:
         """For each seed, Match_1 to Match_4 of each of `sentences`."""
         if (name, epoch) not in self._matches:
-            seeds = range(len(self._grid))
+            seeds, gold = range(len(self._grid)), [sentence.gold for sentence in self.sentences]
             self._matches[name, epoch] = [
-                matches(self.sentences, self.predictions(name, n, epoch)) for n in seeds
+                self._match_table(gold, self.predictions(name, n, epoch)) for n in seeds
             ]
         return self._matches[name, epoch]
 
     def matches(self, name: str, epoch: Epoch = "last") -> NDArray[np.float64]:
         """The mean of `seed_matches`."""
         return np.mean(self.seed_matches(name, epoch), axis=0)
+
+    @cached_property
+    def smoothed(self) -> "Results":
+        """The same runs, scored by the smoothed Match: a steadier statistic, never a verdict's."""
+        results = Results(self.runs, self._records, self._baseline_noise)
+        results._match_table = smoothed_match_table
+        return results
 
     def members(self, name: str, split: str = "dev") -> list[Predictions]:
         """Each model's predictions for dev or test.
@@ -149,16 +157,15 @@ class Results:
 
     @cached_property
     def noise(self) -> RunNoise:
-        """Seed-to-seed variance: the first recipe's, given three seeds, or else the baseline's."""
+        """Seed-to-seed variance: pooled over the recipes, or with one seed the baseline's."""
         if self._baseline_noise is None:
             raise EmphError(
                 "These results have no seed study: their intervals use the folds' spread."
             )
         if len(self._grid) < OWN_NOISE_SEEDS or not self.names:
             return self._baseline_noise()
-        return run_noise(
-            self.seed_matches(self.names[0]), repeat_groups(self.sentences), self.folds
-        )
+        tables = map(self.seed_matches, self.names)
+        return run_noise(tables, repeat_groups(self.sentences), self.folds)
 
     def contrast(
         self, weights: Mapping[str, float], epoch: Epoch = "last", comparisons: int = 1

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 from typing import TypeVar
 
 import numpy as np
@@ -24,7 +24,6 @@ __all__ = [
 ]
 
 Key = TypeVar("Key")
-_RESAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class RunNoise:
     """How one fold's score varies from seed to seed."""
 
     variance: float  # all of it
-    shared: float  # the part common to a run's sentences, which resampling sentences cannot see
+    shared: float  # the part common to a run's sentences, which the sentences' spread cannot show
     degrees_of_freedom: int
 
 
@@ -77,7 +76,7 @@ def estimate(
 ) -> Estimate:
     """The mean of a table's column means, or their sum under `weights`. NaN entries don't count.
 
-    A row is a sentence, and rows of one group are resampled together. For a paired comparison, pass
+    A row is a sentence, and rows of one group count as one draw. For a paired comparison, pass
     the difference of two tables. `noise_weight` is Σ 1/runs over the recipes involved.
     `comparisons` is the size of the family, all of whose intervals then hold at once (Bonferroni).
     """
@@ -92,16 +91,11 @@ def estimate(
     weight = np.full(used.sum(), 1 / used.sum()) if weights is None else np.asarray(weights)
     means = np.nanmean(values, axis=0)
 
-    # To first order it is a sum over sentences, which stays defined if a resample misses a column.
-    influence = np.bincount(
-        group, np.where(counted, values - means, 0) / counted.sum(axis=0) @ weight
-    )
-    variance, freedom = 0.0, float(group.max())
-    if influence.any():
-        resampled = stats.bootstrap(
-            (influence,), np.sum, n_resamples=_RESAMPLES, method="percentile", rng=0
-        )
-        variance = float(resampled.standard_error) ** 2
+    # Each mean is a ratio of sums, so to first order its error is a sum over independent groups.
+    deviations = np.where(counted, values - means, 0) / counted.sum(axis=0)
+    influence = np.bincount(group, deviations @ weight)
+    freedom = float(len(influence) - 1)
+    variance = float(influence @ influence) * len(influence) / freedom
     if noise and noise_weight and noise.variance:
         variance += noise_weight * noise.shared
         # Satterthwaite: a few seeds pin the noise down poorly, and Student's t allows for that.
@@ -133,22 +127,19 @@ def estimate_over_folds(
 
 
 def run_noise(
-    tables: Sequence[NDArray[np.float64]], groups: ArrayLike, folds: ArrayLike
+    recipes: Iterable[Sequence[NDArray[np.float64]]], groups: ArrayLike, folds: ArrayLike
 ) -> RunNoise:
-    """From one recipe's out-of-fold match tables under two or more seeds."""
-    groups, folds = np.asarray(groups), np.asarray(folds)
-    between, within = [], []
-    for fold in np.unique(folds):
+    """Pooled over recipes, from each one's out-of-fold match tables under two or more seeds."""
+    groups, folds = np.unique(np.asarray(groups), return_inverse=True)[1], np.asarray(folds)
+    between, within, freedom = [], [], 0
+    for tables, fold in product(recipes, np.unique(folds)):
         rows = folds == fold
         between.append(np.var([task_score(table[rows]) for table in tables], ddof=1))
-        within += [
-            estimate((a - b)[rows], groups[rows]).standard_error ** 2 / 2
-            for a, b in combinations(tables, 2)
-        ]
+        freedom += len(tables) - 1
+        for a, b in combinations(tables, 2):
+            within.append(estimate((a - b)[rows], groups[rows]).standard_error ** 2 / 2)
     variance = float(np.mean(between))
-    return RunNoise(
-        variance, max(0.0, variance - float(np.mean(within))), len(between) * (len(tables) - 1)
-    )
+    return RunNoise(variance, max(0.0, variance - float(np.mean(within))), freedom)
 
 
 def predicted_range(scores: ArrayLike) -> Estimate:
@@ -165,21 +156,10 @@ def verdict(result: Estimate, *, above: float | None = None, below: float | None
     if result.missing:
         return "not run"
     if below is not None:
-        return (
-            "holds"
-            if result.high < below
-            else "contradicted"
-            if result.low > below
-            else "not resolved"
-        )
-    threshold = above or 0.0
-    return (
-        "holds"
-        if result.low > threshold
-        else "contradicted"
-        if result.high < threshold
-        else "not resolved"
-    )
+        holds, contradicted = result.high < below, result.low > below
+    else:
+        holds, contradicted = result.low > (above or 0), result.high < (above or 0)
+    return "holds" if holds else "contradicted" if contradicted else "not resolved"
 
 
 def joint_verdict(differences: Iterable[Estimate]) -> str:

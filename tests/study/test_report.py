@@ -1,5 +1,6 @@
 """How the notebooks' verdicts are gathered into one table."""
 
+from math import nan
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from emph_utils import paths
 from emph_utils.study.profiles import PROFILES
 from emph_utils.study.report import Report
-from emph_utils.study.statistics import NOT_RUN
+from emph_utils.study.statistics import NOT_RUN, Estimate
 
 
 def report(out, notebook, profile="cpu"):
@@ -59,4 +60,33 @@ def test_a_table_from_the_first_release_has_no_protocol_and_still_counts(tmp_pat
         "F9,A claim,,0.1,,,contradicted,10,cpu\n"
     )
     first = report(tmp_path, "11").all_claims().iloc[0]
-    assert first[["verdict", "protocol"]].tolist() == ["contradicted", "reduced"]
+    assert first[["finding", "protocol"]].tolist() == ["not reproduced", "reduced"]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "interval", "paper", "found", "words"),
+    [
+        ("not run", (nan, nan), 0.01, "not run", "has not been measured."),
+        ("holds", (0.01, 0.03), 0.02, "reproduced", "is 0.020 (0.010 to 0.030), where the paper"),
+        ("holds", (0.001, 0.003), None, "reproduced", "is 0.0020 (0.0010 to 0.0030)."),
+        ("holds", (0.02, 0.04), 0.119, "different size", "is 0.030, where the paper has 0.119."),
+        ("contradicted", (-0.03, -0.01), None, "not reproduced", "is −0.020 (−0.030 to −0.010)."),
+        ("not resolved", (-0.001, 0.004), 0.01, "not reproduced", "is at most 0.0040, where"),
+        ("not resolved", (-0.001, 0.007), -0.005, "not reproduced", "is at least −0.0010, where"),
+        ("not resolved", (-0.005, 0.004), 0.001, "negligible", "lies between −0.0050 and 0.0040"),
+        ("not resolved", (-0.001, 0.006), 0.005, "open", "could be anywhere from −0.0010 to"),
+    ],
+)
+def test_the_first_finding_that_fits_applies(tmp_path, verdict, interval, paper, found, words):
+    ours = Estimate(sum(interval) / 2, *interval, 0.001)
+    report(tmp_path, "06").claim("F1", "A claim", paper, ours, verdict, what="It", note="Mind.")
+    row = report(tmp_path, "11").all_claims().iloc[0]
+    assert (row["verdict"], row["finding"]) == (verdict, found)
+    assert row["summary"].startswith(f"It {words}")
+    assert row["summary"].endswith(" Mind.")
+
+
+def test_only_a_difference_in_score_can_be_negligible(tmp_path):
+    tiny = Estimate(0, -0.001, 0.001, 0.0005)
+    report(tmp_path, "06").claim("F1", "A claim", None, tiny, "not resolved", in_score=False)
+    assert report(tmp_path, "11").all_claims().iloc[0]["finding"] == "open"

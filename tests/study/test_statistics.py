@@ -24,7 +24,51 @@ def test_independent_sentences_give_students_interval():
         stats.ttest_1samp(values, 0).confidence_interval(),
     )
     assert result.value == pytest.approx(values.mean())
-    assert (result.low, result.high) == pytest.approx((expected.low, expected.high), abs=0.006)
+    assert (result.low, result.high) == pytest.approx((expected.low, expected.high))
+
+
+@pytest.mark.parametrize("weights", [None, [1, -1, 0]])
+def test_the_standard_error_is_that_of_resampling_the_groups(weights):
+    rng = np.random.default_rng(0)
+    groups = rng.integers(300, size=500)
+    table = rng.normal(size=300)[groups, None] + rng.normal(size=(500, 3))
+    table[rng.random((500, 3)) < [0, 0.2, 0.5]] = np.nan
+    members = [table[groups == group] for group in np.unique(groups)]
+    resampled = []
+    for drawn in rng.integers(len(members), size=(4000, len(members))):
+        means = np.nanmean(np.concatenate([members[n] for n in drawn]), axis=0)
+        resampled.append(means @ weights if weights else means.mean())
+    ours = estimate(table, groups, weights=weights).standard_error
+    assert ours == pytest.approx(np.std(resampled), rel=0.03)
+
+
+def test_noise_is_pooled_over_the_recipes():
+    def seeds(*scores):
+        return [np.full((4, 1), score) for score in scores]
+
+    noise = run_noise([seeds(0.7, 0.8), seeds(0.5, 0.8)], range(4), [0] * 4)
+    assert noise.variance == noise.shared == pytest.approx((0.005 + 0.045) / 2)
+    assert noise.degrees_of_freedom == 2
+
+
+@pytest.mark.parametrize("seeds", [2, 5])
+@pytest.mark.parametrize("deviations", [(0, 0), (0.03, 0.03), (0.01, 0.04)])
+def test_intervals_cover_the_truth_with_an_experiments_own_noise(seeds, deviations):
+    rng, folds, groups = np.random.default_rng(0), np.repeat(range(3), 40), np.arange(120)
+
+    def runs(scores, deviation):
+        luck = rng.normal(0, 0.1, (seeds, 120)) + rng.normal(0, deviation, (seeds, 3))[:, folds]
+        return (scores + luck)[..., None]
+
+    covered = []
+    for _ in range(200):
+        difficulty = rng.normal(0.7, 0.2, 120)
+        a = runs(difficulty + rng.normal(0.02, 0.05, 120), deviations[0])
+        b = runs(difficulty, deviations[1])
+        noise = run_noise([a, b], groups, folds)
+        result = estimate((a - b).mean(0), groups, noise=noise, noise_weight=2 / (3 * seeds))
+        covered.append(result.low <= 0.02 <= result.high)
+    assert 0.91 <= np.mean(covered) <= 0.995
 
 
 def test_repeats_add_no_certainty():
@@ -67,7 +111,7 @@ def test_intervals_cover_the_truth_with_noise_per_sentence_and_per_run(run_devia
     covered, without_seeds = [], []
     for _ in range(200):
         difficulty = rng.normal(0.7, 0.2, 120)
-        noise = run_noise([cross_validation(difficulty) for _ in range(3)], groups, folds)
+        noise = run_noise([[cross_validation(difficulty) for _ in range(3)]], groups, folds)
         table = cross_validation(difficulty + truth + rng.normal(0, 0.05, 120)) - cross_validation(
             difficulty
         )
