@@ -9,7 +9,7 @@ NBVAL := $(PYTEST) --nbval-current-env
 # The notebooks' tests write to a folder of their own, which is removed however they end.
 SCRATCH := export EMPH_OUT="$$(mktemp -d)" && trap 'rm -rf "$$EMPH_OUT"' EXIT
 
-.PHONY: reproduce test lab record publish check-results models bench lock gpu-torch
+.PHONY: reproduce test lab record publish check-results check-gpu models bench lock gpu-torch
 
 reproduce: $(READY) $(if $(filter paper,$(PROFILE)),gpu-torch)
 	@.venv/bin/emph reproduce $(if $(PROFILE),--profile $(PROFILE)) $(ARGS)
@@ -26,13 +26,20 @@ test: $(READY)
 lab: $(READY)
 	PATH="$(CURDIR)/.venv/bin:$$PATH" $(PY) -m jupyterlab --LabApp.default_url=/lab/tree/notebooks $(ARGS)
 
-record publish: $(READY)
-	@$(PY) -m tools.publish $@ $(ARGS)
+record: $(READY)
+	@$(PY) -m tools.publish record $(if $(PROFILE),--profile $(PROFILE)) $(ARGS)
+
+publish: $(READY)
+	@$(PY) -m tools.publish publish $(ARGS)
 
 check-results: $(READY)
 	$(SCRATCH) && EMPH_PROFILE=cpu EMPH_NO_TRAINING=1 $(NBVAL) --nbval notebooks \
 		&& $(PY) -m tools.publish compare --out "$$EMPH_OUT"
 	$(SCRATCH) && EMPH_PROFILE=cpu EMPH_NO_TRAINING=1 $(NBVAL) --nbval-lax tests/fixtures/released
+
+# It installs nothing, so that it runs offline: on .venv if there is one, and else on $(PYTHON).
+check-gpu:
+	@$(if $(wildcard $(READY)),$(PY),$(PYTHON)) -m tools.check_gpu $(ARGS)
 
 models: $(READY)
 	@$(PY) -m tools.shipped_models $(ARGS)

@@ -23,7 +23,7 @@ _SHA256 = {  # by path in the source, in the order of Corpus's fields
     "train_dev_data/dev.txt": "7e0b80fce1c5d6bbd5638e57e577c15ac95f06b1bf58972f907bbe5fea4b8dde",
     "test_data/test_data.txt": "bb6dbb7b56c6eaa7c4968e6a258083cb25b46a631fd612ab9c0008a98a20c7be",
 }
-_TIMEOUT_SECONDS = 10.0
+_TIMEOUT_SECONDS, _RETRIES = 10.0, 2
 
 
 @dataclass(frozen=True)
@@ -97,10 +97,11 @@ def _download(folder: Path, source: str) -> None:
     pooch.get_logger().setLevel("WARNING")  # its progress notes would land in notebooks' outputs
     mirror, name = os.environ.get("EMPH_CORPUS_URL", "").rstrip("/"), Path(source).name
     downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
-    failures = []
+    failures, registry = [], {name: f"sha256:{_SHA256[source]}"}
     for url in (f"{mirror}/{source}", f"{mirror}/{name}") if mirror else (f"{_SOURCE}/{source}",):
         try:
-            pooch.retrieve(url, f"sha256:{_SHA256[source]}", name, folder, downloader=downloader)
+            files = pooch.Pooch(folder, "", registry, {name: url}, retry_if_failed=_RETRIES)
+            files.fetch(name, downloader=downloader)
             return
         except requests.HTTPError as error:
             failures.append(f"{url} answered {getattr(error.response, 'status_code', 'an error')}")

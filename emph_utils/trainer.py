@@ -71,12 +71,15 @@ def train_file(
 
 
 def _train(recipe: Recipe, sentences: list[Sentence], held_out: list[Sentence]) -> "Training":
-    from emph_utils.model._device import describe, fastest_precision, pick_device
+    from emph_utils.model._device import describe, fastest_precision, pick_device, unused_gpu
     from emph_utils.model.training import train
 
     device, recipe = pick_device(), _fit_layers(recipe)
     sizes = f"{len(sentences)} sentences, with {len(held_out)} held out"
-    _say(f"Training {recipe.backbone} on {sizes} ({describe(device)})")
+    precision = "float32" if device.type == "cpu" else fastest_precision(device)
+    _say(f"Training {recipe.backbone} on {sizes} ({describe(device)}, {precision})")
+    if notice := unused_gpu():
+        _say(notice)
     layout = "{percentage:3.0f}%|{bar:20}| {elapsed}, {remaining} left"
     pause = 1 if sys.stderr.isatty() else 60  # a log file gets a line a minute
     with tqdm(
@@ -86,7 +89,7 @@ def _train(recipe: Recipe, sentences: list[Sentence], held_out: list[Sentence]) 
             recipe,
             sentences,
             held_out,
-            precision="float32" if device.type == "cpu" else fastest_precision(device),
+            precision=precision,
             keep_best=recipe.patience is not None,
             on_progress=lambda share: bar.update(share - bar.n),
         )
@@ -121,11 +124,11 @@ def _check_writable(folder: Path) -> None:
 
 def _fit_layers(recipe: Recipe) -> Recipe:
     """On a backbone that lacks a layer which the recipe names, read its highest layers instead."""
-    from emph_utils.model.backbones import load_backbone
+    from emph_utils.model.backbones import load_config
 
     if max(recipe.layers) < 0:
         return recipe
-    depth = load_backbone(recipe.backbone).config.num_hidden_layers
+    depth = load_config(recipe.backbone).num_hidden_layers
     if max(recipe.layers) <= depth:
         return recipe
     layers = tuple(range(1, depth + 1))[-len(recipe.layers) :]

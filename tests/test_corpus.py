@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pooch
 import pytest
@@ -26,7 +27,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         data, fault = self.server.files.get(self.path[1:]), self.server.fault
-        if fault == "silent":
+        if fault == "busy" and self.server.asked.count(self.path) < 3:
+            self.send_error(503)
+        elif fault == "silent":
             self.server.finished.wait()
         elif data is None or fault == "absent":
             self.send_error(404)
@@ -54,6 +57,7 @@ def server(tmp_path, monkeypatch):
             module, "_SHA256", {name: hashlib.sha256(d).hexdigest() for name, d in FILES.items()}
         )
         monkeypatch.setattr(pooch, "os_cache", lambda _: server.cache)
+        monkeypatch.setattr(pooch.core, "time", SimpleNamespace(sleep=lambda _: None))
         monkeypatch.setenv("no_proxy", "*")
         monkeypatch.delenv("EMPH_DATA_DIR", raising=False)
         monkeypatch.delenv("EMPH_CORPUS_URL", raising=False)
@@ -119,6 +123,12 @@ def test_a_bad_download_says_why_and_leaves_nothing(server, monkeypatch, fault, 
     with pytest.raises(CorpusUnavailableError, match=f"(?s){why}.*by hand.*EMPH_DATA_DIR"):
         load_corpus()
     assert contents(server.cache) == {}
+
+
+def test_a_busy_server_is_tried_again(server):
+    server.fault = "busy"
+    assert texts(load_corpus()) == ["Learn", "Check", "Guess"]
+    assert len(server.asked) == 9
 
 
 def test_a_mirror_that_is_not_a_url(server, monkeypatch):

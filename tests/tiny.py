@@ -14,7 +14,7 @@ LOUD = ("free", "sale", "today")
 QUIET = ("the", "of", "and", "at", "our", "shop", "is", "for", "Cafe", "#mud", "open")
 
 
-def save_backbone(folder, architecture, dropout=0.1):
+def save_backbone(folder, architecture, dropout=0.1, depth=4, positions=130):
     """Four layers of width 16. Common words are one token, and others are spelled out in pieces."""
     characters = string.ascii_letters + string.digits + string.punctuation
     tokens = [
@@ -44,9 +44,9 @@ def save_backbone(folder, architecture, dropout=0.1):
         vocab_size=len(tokens),
         hidden_size=16,
         intermediate_size=32,
-        num_hidden_layers=4,
+        num_hidden_layers=depth,
         num_attention_heads=2,
-        max_position_embeddings=130,
+        max_position_embeddings=positions,
         type_vocab_size=1 if roberta else 2,
         pad_token_id=1,
         hidden_dropout_prob=dropout,

@@ -30,7 +30,7 @@ from emph_utils.model._device import reuse_freed_memory
 from emph_utils.model.network import FrozenStates, Network
 from emph_utils.model.training import Example
 from emph_utils.recipes import FPAI
-from emph_utils.study.profiles import PROFILES
+from emph_utils.study.profiles import PROFILES, long_run_precision
 from emph_utils.study.runs import Sentences, fold_runs
 from tools.benchmark_peers import (
     Batches,
@@ -56,9 +56,8 @@ def take_turns(contenders: Mapping[str, Timed], rounds: int) -> dict[str, list[f
     """Each contender's seconds in each round. A contender returns how long it took."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(rounds):
-        for name in list(contenders)[
-            :: -1 if number % 2 else 1
-        ]:  # a drift in the machine's speed favours nobody
+        direction = -1 if number % 2 else 1  # a drift in the machine's speed favours nobody
+        for name in list(contenders)[::direction]:
             times[name].append(contenders[name]())
             print(f"round {number + 1}: {name}, {times[name][-1]:.2f} s", file=sys.stderr)
     return times
@@ -84,12 +83,12 @@ def without_onednn(work: Callable[..., float], *arguments: object) -> float:
         return work(*arguments)
 
 
-def product_seconds(product: Callable[..., object], operations: int) -> float:
-    """How long so many operations take at a large square product's rate, at its best of five."""
-    square = torch.randn(2048, 2048)
-    return (
-        min(seconds(lambda: product(square, square)) for _ in range(5)) * operations / (2 * 2048**3)
-    )
+def product_seconds(operations: int, precision: str) -> float:
+    """How long so many operations take at the best rate of a large square product, by any means."""
+    square = torch.randn(2048, 2048, dtype=getattr(torch, precision))
+    products: list[Any] = [torch.mm, *([_kernels._product] if _kernels._USE_ONEDNN else [])]
+    best = min(seconds(partial(product, square, square)) for product in 5 * products)
+    return best * operations / (2 * 2048**3)
 
 
 def shuffled(examples: Sequence[Example]) -> Batches:
@@ -109,63 +108,45 @@ def bench_training(sentences: Sentences, rounds: int) -> list[Row]:
     )
     grouped = grouped_batches(everything, FPAI.batch_size, STEPS)
     ungrouped = shuffled([example for batch in grouped for example in batch])
-    network.encoder.tune_only_rows(
-        token for encoded, _ in everything for token in encoded.ids
-    )  # as in a whole run
+    # As in a whole run
+    network.encoder.tune_only_rows(token for encoded, _ in everything for token in encoded.ids)
     optimizer = training.make_optimizer(network)
+    linears = [m for m in network.encoder.layers.modules() if isinstance(m, torch.nn.Linear)]
+    tokens = sum(len(encoded.ids) for batch in typical for encoded, _ in batch)
+    operations = 6 * tokens * sum(m.weight.numel() for m in linears)  # forward, and twice back
 
-    def ours(batches: Batches) -> float:
+    def ours(precision: str, batches: Batches) -> float:
+        network.precision = precision
         return seconds(lambda: [training.step(network, optimizer, batch) for batch in batches])
 
-    trainer = stock_trainer(FPAI)
-    runners: dict[str, tuple[Callable[[Batches], float], Batches]] = {
-        "padding to 50, plain Adam": (padded_loop(FPAI, 50), typical),
-        "ours": (ours, typical),
-        "Trainer, padded to the longest": (trainer, typical),
-        "Trainer, grouped by length": (trainer, grouped),
-        "ours, on those ungrouped": (ours, ungrouped),
-        "ours without oneDNN": (partial(without_onednn, ours), typical),
-        "ours without oneDNN, on those ungrouped": (partial(without_onednn, ours), ungrouped),
-    }
-    for run in dict.fromkeys(run for run, _ in runners.values()):
-        run(typical[:1])  # the first step makes the optimiser's state and claims the memory
-    weights = sum(
-        m.weight.numel() for m in network.encoder.layers.modules() if isinstance(m, torch.nn.Linear)
-    )
-    operations = (
-        6 * weights * sum(len(e.ids) for batch in typical for e, _ in batch)
-    )  # forward, and two products back
-    products = {"torch.mm": torch.mm} | (
-        {"oneDNN": _kernels._product} if _kernels._USE_ONEDNN else {}
-    )
-    rates = {
-        f"the matrix-multiplication rate of {n}": partial(product_seconds, p, operations)
-        for n, p in products.items()
-    }
-    times = take_turns(
-        {name: partial(run, batches) for name, (run, batches) in runners.items()} | rates, rounds
-    )
-    pairs = [
-        ("training", "padding to 50, plain Adam", 2.7, "ours"),
-        ("training", "Trainer, padded to the longest", 1.7, "ours"),
-        ("training", "Trainer, grouped by length", 1.1, "ours, on those ungrouped"),
-        *(("a training step", peer, 0.85, "ours") for peer in rates),
-        ("training without oneDNN", "padding to 50, plain Adam", 2.7, "ours without oneDNN"),
-        ("training without oneDNN", "Trainer, padded to the longest", 1.7, "ours without oneDNN"),
-        (
-            "training without oneDNN",
-            "Trainer, grouped by length",
-            1.1,
-            "ours without oneDNN, on those ungrouped",
-        ),
-        (
-            "a training step without oneDNN",
-            "the matrix-multiplication rate of torch.mm",
-            0.85,
-            "ours without oneDNN",
-        ),
+    # A row's work and peer: its target, and the two contenders' functions and inputs
+    pairs: dict[tuple[str, str], tuple[float, Any, Any]] = {}
+    plain = partial(ours, "float32")
+    padded = padded_loop(FPAI, 50)
+    pairs["training", "padding to 50, plain Adam"] = 2.7, (plain, typical), (padded, typical)
+    for precision in dict.fromkeys(["float32", long_run_precision()]):
+        work = "training" if precision == "float32" else "training in bfloat16"
+        us = plain if precision == "float32" else partial(ours, precision)
+        trainer = stock_trainer(FPAI, precision)
+        pairs[work, "Trainer, padded to the longest"] = 1.7, (us, typical), (trainer, typical)
+        pairs[work, "Trainer, grouped by length"] = 1.2, (us, ungrouped), (trainer, grouped)
+        rate = partial(product_seconds, operations), precision
+        pairs[work, "the machine's best matrix rate"] = 0.75, (us, typical), rate
+        if us is not plain:
+            pairs[work, "ourselves in float32"] = 1.8, (us, typical), (plain, typical)
+
+    names, contenders = {}, {}
+    for (work, peer), (_, *sides) in pairs.items():
+        for label, (run, inputs) in zip((f"ours, against {peer}", peer), sides, strict=True):
+            if (run, id(inputs)) not in names:
+                names[run, id(inputs)] = f"{work}: {label}"
+                contenders[f"{work}: {label}"] = partial(run, inputs)
+                run(inputs if isinstance(inputs, str) else inputs[:1])  # makes Adam's state
+    times = take_turns(contenders, rounds)
+    return [
+        row(work, peer, target, *(times[names[run, id(inputs)]] for run, inputs in sides))
+        for (work, peer), (target, *sides) in pairs.items()
     ]
-    return [row(work, peer, target, times[us], times[peer]) for work, peer, target, us in pairs]
 
 
 def bench_prediction(sentences: Sentences, rounds: int) -> list[Row]:
@@ -343,7 +324,7 @@ def main() -> None:
     if arguments.tune_large:
         return tune_large(sentences)
     print(
-        f"{len(sentences):,} sentences, float32, {torch.get_num_threads()} CPU threads",
+        f"{len(sentences):,} sentences, {torch.get_num_threads()} CPU threads",
         file=sys.stderr,
     )
     rows = [each for part in arguments.only for each in PARTS[part](sentences, arguments.rounds)]

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from emph_utils.model.training import Example
@@ -39,13 +40,11 @@ class StockFpai(nn.Module):
     ) -> dict[str, Tensor]:
         """The loss, in the form that Trainer wants."""
         states = self.encoder(ids, mask, output_hidden_states=True).hidden_states
-        words = (fusion @ (sum(states[n] for n in self.layers) / len(self.layers)))[labels >= 0]
+        words = fusion @ (sum(states[n] for n in self.layers) / len(self.layers))
+        logits, real = self.head(words)[..., 0].float(), (labels >= 0).float()
         # Cross-entropy is the KL loss plus a constant.
-        return {
-            "loss": nn.functional.binary_cross_entropy_with_logits(
-                self.head(words)[:, 0], labels[labels >= 0]
-            )
-        }
+        losses = functional.binary_cross_entropy_with_logits(logits, labels, real, reduction="none")
+        return {"loss": losses.sum() / real.sum()}
 
 
 def pad(examples: Sequence[Example], least: int = 0) -> dict[str, Tensor]:
@@ -102,7 +101,7 @@ def padded_loop(recipe: Recipe, width: int) -> Callable[[Batches], float]:
     return run
 
 
-def stock_trainer(recipe: Recipe) -> Callable[[Batches], float]:
+def stock_trainer(recipe: Recipe, precision: str = "float32") -> Callable[[Batches], float]:
     """Fused Adam, with no clipping, logging or saving. Set-up is not timed, and Adam is kept."""
     model = StockFpai(recipe)
     optimizer = torch.optim.Adam(model.parameters(), recipe.learning_rate, fused=True)
@@ -129,6 +128,7 @@ def stock_trainer(recipe: Recipe) -> Callable[[Batches], float]:
                 disable_tqdm=True,
                 remove_unused_columns=False,
                 use_cpu=True,
+                bf16=precision == "bfloat16",
             )
             transformers.Trainer(
                 model,

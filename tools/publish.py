@@ -30,10 +30,11 @@ from emph_utils.study.runs import Run
 _ROUNDING = 1e-3  # 16-bit outputs can tie two words that the model ranked apart
 
 
-def record(out: Path) -> None:
+def record(
+    out: Path, profile: str = "cpu", folds: int | None = None, seeds: int | None = None
+) -> None:
     """Check the finished runs in `out` that the notebooks use, and copy them to data/runs."""
-    plans = make_plans(find_notebooks(), {"profile": "cpu", "out": str(out)}, train_all=True)
-    runs = distinct(run for plan in plans.values() for run in plan.runs)
+    runs = _planned(profile=profile, out=str(out), folds=folds, seeds=seeds)
     finished, shipped = Store(out / "runs"), Store(paths.RECORDED_RUNS)
     found = {run: finished.find(run) for run in runs if not shipped.find(run)}
     new = {run: each for run, each in found.items() if each}
@@ -42,10 +43,17 @@ def record(out: Path) -> None:
     for each in new.values():
         shipped.save(each)
     used = {each.key for each in map(shipped.find, runs) if each}
-    print(f"Recorded {len(new)} new runs. The notebooks have {len(used)} of their {len(runs)}.")
-    for path in sorted(paths.RECORDED_RUNS.glob("*.npz")):
-        if path.stem not in used:
-            print(f"No notebook uses {path.relative_to(paths.ROOT)}.")
+    print(f"Recorded {len(new)} new runs. Profile {profile} has {len(used)} of its {len(runs)}.")
+    if others := len(list(paths.RECORDED_RUNS.glob("*.npz"))) - len(used):
+        print(f"{others} more records in data/runs are not this profile's.")
+    recorded = {path.name for path in paths.RECORDED_RUNS.glob("*.npz")}
+    if left := {path.name for path in finished.folder.glob("*.npz")} - recorded:
+        print(f"{len(left)} in {finished.folder} were left: check PROFILE, --folds and --seeds.")
+
+
+def _planned(**parameters: Any) -> list[Run]:
+    plans = make_plans(find_notebooks(), parameters, train_all=True)
+    return distinct(run for plan in plans.values() for run in plan.runs)
 
 
 def check_record(run: Run, found: Record) -> None:
@@ -149,11 +157,16 @@ if __name__ == "__main__":
         "--out", type=Path, default=Path("output"), help="record, compare: the output folder"
     )
     parser.add_argument("--only", default="", metavar="05,06", help="publish: only these notebooks")
+    parser.add_argument("--profile", choices=("cpu", "paper"), default="cpu", help="record: whose")
+    for name in ("--folds", "--seeds"):
+        parser.add_argument(name, type=int, metavar="N", help="record: as the runs were trained")
     arguments = parser.parse_args()
     try:
         if arguments.action == "publish":
             publish(arguments.only.replace(",", " ").split())
+        elif arguments.action == "record":
+            record(arguments.out, arguments.profile, arguments.folds, arguments.seeds)
         else:
-            (record if arguments.action == "record" else compare)(arguments.out)
+            compare(arguments.out)
     except EmphError as error:
         sys.exit(str(error))

@@ -43,6 +43,14 @@ def items(text: str) -> list[str]:
     return found
 
 
+def names(text: str) -> list[str]:
+    """A list separated by commas alone, since a name may hold spaces."""
+    found = [name.strip() for name in text.split(",") if name.strip()]
+    if not found:
+        raise argparse.ArgumentTypeError("expected names separated by commas")
+    return found
+
+
 def values_of_m(text: str) -> list[int]:
     """Such a list of whole numbers, each once."""
     return list(dict.fromkeys(map(whole_number(1), items(text))))

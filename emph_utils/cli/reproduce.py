@@ -5,7 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from emph_utils.cli.arguments import Commands, items, whole_number
+from emph_utils.cli.arguments import Commands, items, names, whole_number
 from emph_utils.recipes import MAX_FOLDS, MAX_SEEDS
 
 
@@ -45,6 +45,14 @@ def add_to(commands: Commands) -> ArgumentParser:
         "--train-all",
         action="store_true",
         help="also train the long experiments that have no shipped runs",
+    )
+    add(
+        "--skip",
+        type=names,
+        action="extend",
+        default=[],
+        metavar="NAME,…",
+        help="leave out the rows whose name or backbone contains NAME",
     )
     add("--scheduler", metavar="ADDRESS", help="train on the workers of this Dask scheduler")
     add(

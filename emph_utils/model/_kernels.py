@@ -26,42 +26,65 @@ def dropout(x: Tensor, p: float) -> Tensor:
     return x * keep.view(torch.uint8).to(x.dtype).mul_(1 / (1 - p))
 
 
+class _Rearrange(torch.autograd.Function):
+    """A gather whose gradient is a gather too. Torch's would scatter, slowly and in any order."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, index: Tensor, inverse: Tensor, used: Tensor) -> Tensor:
+        context.save_for_backward(inverse, used)
+        return x.index_select(0, index)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        inverse, used = context.saved_tensors
+        return gradients[0].index_select(0, inverse).mul_(used), None, None, None
+
+
+class Folding:
+    """How a row's (tokens, heads) fold into (B, heads, L) and back. All the layers share one."""
+
+    def __init__(self, grid: Grid, heads: int, tokens: int) -> None:
+        self.length, device = grid.index.shape[1], grid.index.device
+        head = torch.arange(heads, device=device)
+        slots = functional.pad(grid.slots, (0, tokens - len(grid.slots)))[:, None]  # idle tokens
+        sentence, position = slots // self.length, slots % self.length
+        filled = grid.filled.repeat_interleave(heads, 0)
+        self._rows = (grid.index[:, None] * heads + head[:, None]).flatten()
+        self._slots = ((sentence * heads + head) * self.length + position).flatten()
+        self._real = torch.arange(tokens * heads, device=device)[:, None] < len(grid.slots) * heads
+        self._filled = filled.view(-1, 1)
+        self.bias = torch.where(filled, 0.0, -torch.inf)[:, None]
+
+    def fold(self, x: Tensor) -> Tensor:
+        """(1, heads, T, d) → (B × heads, L, d)."""
+        rows = x.transpose(1, 2).reshape(-1, x.shape[-1])
+        folded = _Rearrange.apply(rows, self._rows, self._slots, self._real)
+        return folded.unflatten(0, (-1, self.length))
+
+    def unfold(self, x: Tensor) -> Tensor:
+        """(B × heads, L, d) → (T × heads, d)."""
+        return _Rearrange.apply(x.flatten(0, 1), self._slots, self._rows, self._filled)
+
+
 def packed_attention(
     module: nn.Module,
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attention_mask: Grid,
+    attention_mask: Folding,
     scaling: float,
     **options: Any,
 ) -> tuple[Tensor, None]:
     """Attention within each sentence of a packed row, (1, heads, T, d). Nothing else pads."""
-    grid = attention_mask
-
-    def pad(x: Tensor) -> Tensor:  # → (B, heads, L, d)
-        return (
-            x[0]
-            .transpose(0, 1)
-            .index_select(0, grid.index.flatten())
-            .unflatten(0, grid.index.shape)
-            .transpose(1, 2)
-        )
-
-    scores = pad(query * scaling) @ pad(key).transpose(2, 3)
-    scores = scores + torch.where(grid.filled, 0.0, -torch.inf)[:, None, None, :]
-    mixed = dropout(scores.softmax(-1), options.get("dropout", 0.0)) @ pad(value)
-    slots = functional.pad(
-        grid.slots, (0, query.shape[2] - len(grid.slots))
-    )  # the row may end in idle tokens
-    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, slots)[
-        None
-    ], None  # (1, T, heads, d)
+    folding = attention_mask
+    scores = folding.bias.baddbmm(folding.fold(query), folding.fold(key).mT, alpha=scaling)
+    mixed = dropout(scores.softmax(-1), options.get("dropout", 0.0)).bmm(folding.fold(value))
+    return folding.unfold(mixed).view(query.transpose(1, 2).shape), None  # (1, T, heads, d)
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(
-        x, weight, bias, "none", [], ""
-    )  # x @ weight.T + bias
+    """x @ weight.T + bias."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 class _OneDnnLinear(torch.autograd.Function):
@@ -87,9 +110,8 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         """x @ weight.T + bias."""
-        if not (_USE_ONEDNN and x.is_cpu and x.dtype == torch.float32) or torch.is_autocast_enabled(
-            "cpu"
-        ):
+        in_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if not (_USE_ONEDNN and x.is_cpu and in_float32):
             return super().forward(x)
         rows = x.reshape(-1, x.shape[-1])
         return _OneDnnLinear.apply(rows, self.weight, self.bias).unflatten(0, x.shape[:-1])

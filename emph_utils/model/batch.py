@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor
 
 from emph_utils.features import lexical_features
+from emph_utils.model import _device
 from emph_utils.model.puzzle import Encoded
 
 __all__ = ["pack"]
@@ -45,11 +47,7 @@ class Batch:
 def pack(sentences: Sequence[Encoded], device: torch.device | str = "cpu") -> Batch:
     """Work out every index here, on the CPU, so that a step never has to wait for the device."""
 
-    def send(values: ArrayLike) -> Tensor:
-        tensor = torch.as_tensor(np.asarray(values))
-        if torch.device(device).type == "cuda":
-            return tensor.pin_memory().to(device, non_blocking=True)
-        return tensor.to(device)
+    send = partial(_device.send, device=device)
 
     def grid(lengths: NDArray[np.integer]) -> Grid:
         filled = np.arange(lengths.max()) < lengths[:, None]

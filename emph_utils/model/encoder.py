@@ -10,7 +10,7 @@ from torch.nn import functional
 from transformers import AttentionInterface
 
 from emph_utils.errors import EmphError
-from emph_utils.model._kernels import accelerate, packed_attention
+from emph_utils.model._kernels import Folding, accelerate, packed_attention
 from emph_utils.model.batch import Batch
 from emph_utils.recipes import Recipe
 
@@ -75,12 +75,9 @@ class Encoder(nn.Module):
             self.projection = backbone.encoder.embedding_hidden_mapping_in
             groups = backbone.encoder.albert_layer_groups
             layers = [groups[n * len(groups) // depth] for n in range(top)]
-            if (
-                self.frozen_depth > 0
-            ):  # the tuned steps get one copy of their own, or the frozen ones would change
-                layers[self.frozen_depth :] = copy.deepcopy(
-                    layers[self.frozen_depth :], {id(config): config}
-                )
+            if self.frozen_depth > 0:  # the tuned steps get a copy, or the frozen ones would change
+                shared = layers[self.frozen_depth :]
+                layers[self.frozen_depth :] = copy.deepcopy(shared, {id(config): config})
         else:
             self.projection = nn.Identity()
             layers = list(backbone.encoder.layer[:top])
@@ -109,7 +106,9 @@ class Encoder(nn.Module):
                 module.eval()
         return self
 
-    def _climb(self, batch: Batch, states: dict[int, Tensor], depth: int) -> dict[int, Tensor]:
+    def _climb(
+        self, batch: Batch, states: dict[int, Tensor], depth: int, words_only: bool = False
+    ) -> dict[int, Tensor]:
         if not states:
             embedded = self.embeddings(
                 input_ids=batch.ids[None],
@@ -118,9 +117,15 @@ class Encoder(nn.Module):
             )
             states = {0: self.projection(embedded)[0]}
         tokens = len(batch.ids)
-        x = functional.pad(states[max(states)], (0, 0, 0, -tokens % _ROW_MULTIPLE))[None]
+        x = _rounded_up(states[max(states)])[None]
+        folding = Folding(batch.token_grid, self.config.num_attention_heads, x.shape[1])
+        # On a GPU, the launches would cost more than the arithmetic that they save.
+        saves_work = words_only and x.is_cpu and self.config.model_type != "albert"
         for n in range(max(states), depth):
-            x = self.layers[n](x, batch.token_grid)
+            if saves_work and n == depth - 1:
+                x = _only_at(batch.subwords, self.layers[n], x, folding)
+            else:
+                x = self.layers[n](x, folding)
             states[n + 1] = x[0, :tokens]
         return states
 
@@ -130,12 +135,17 @@ class Encoder(nn.Module):
         states = self._climb(batch, {}, self.frozen_depth)
         return torch.stack([states[n] for n in self.frozen_depths], dim=1)
 
-    def forward(self, batch: Batch, frozen: Tensor | None = None) -> list[Tensor]:
-        """The states that the recipe reads, each (T, hidden). `frozen` saves the frozen part."""
-        states = (
-            {} if frozen is None else dict(zip(self.frozen_depths, frozen.unbind(1), strict=True))
-        )
-        states = self._climb(batch, states, len(self.layers))
+    def forward(
+        self, batch: Batch, frozen: Tensor | None = None, words_only: bool = False
+    ) -> list[Tensor]:
+        """The states that the recipe reads, each (T, hidden). `frozen` saves the frozen part.
+
+        With `words_only`, those of the query and the special tokens are not to be used.
+        """
+        states = {}
+        if frozen is not None:
+            states = dict(zip(self.frozen_depths, frozen.unbind(1), strict=True))
+        states = self._climb(batch, states, len(self.layers), words_only)
         return [states[n] for n in self.read]
 
     @torch.no_grad()
@@ -149,6 +159,18 @@ class Encoder(nn.Module):
             return [attention(x[None])[1][0] for x in below.split(lengths)]
         finally:
             self.config._attn_implementation = "emph_packed"
+
+
+def _rounded_up(rows: Tensor) -> Tensor:
+    return functional.pad(rows, (0, 0, 0, -len(rows) % _ROW_MULTIPLE))
+
+
+def _only_at(tokens: Tensor, layer: Any, x: Tensor, folding: Folding) -> Tensor:
+    """A layer whose feed-forward part skips the other tokens. Dropout still draws for them all."""
+    x = layer.attention(x, folding)[0][0]
+    fed = layer.output.dense(layer.intermediate(_rounded_up(x.index_select(0, tokens))))
+    fed = fed.new_zeros(x.shape).index_copy(0, tokens, fed[: len(tokens)])
+    return layer.output.LayerNorm(layer.output.dropout(fed) + x)[None]
 
 
 def _add_adapters(layers: nn.ModuleList, rank: int) -> None:

@@ -9,7 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from emph_utils.errors import EmphError
+from emph_utils.errors import BackboneUnavailableError, EmphError
+from emph_utils.model._device import repeatable
 from emph_utils.model.backbones import backbone_revision, load_backbone, load_tokenizer
 from emph_utils.model.batch import Batch, pack
 from emph_utils.model.encoder import Encoder
@@ -31,14 +32,16 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.recipe, self.precision = recipe, precision
-        with torch.random.fork_rng(
-            devices=[]
-        ):  # how many numbers loading draws depends on the library's version
+        with torch.random.fork_rng(devices=[]):  # how much loading draws depends on the library
             backbone = load_backbone(recipe.backbone, revision)
         self.revision = backbone_revision(recipe.backbone, revision)
-        self.input_format = InputFormat(
-            load_tokenizer(recipe.backbone, revision), recipe.query, recipe.pair_format
-        )
+        tokenizer = load_tokenizer(recipe.backbone, revision)
+        if tokenizer.vocab_size > backbone.config.vocab_size:
+            raise BackboneUnavailableError(
+                f"Cannot load the backbone {recipe.backbone}: its tokenizer is another model's, "
+                f"with {tokenizer.vocab_size} tokens for {backbone.config.vocab_size} embeddings"
+            )
+        self.input_format = InputFormat(tokenizer, recipe.query, recipe.pair_format)
         self.head = Head(recipe, backbone.config.hidden_size)
         self.encoder = Encoder(backbone, recipe)
         self.cache: FrozenStates | None = None
@@ -100,7 +103,7 @@ class Network(nn.Module):
         if self.cache and all(sentence.ids in self.cache for sentence in batch.sentences):
             frozen = torch.cat([self.cache[sentence.ids] for sentence in batch.sentences])
         with self._autocast():
-            return self.head(self.encoder(batch, frozen), batch)
+            return self.head(self.encoder(batch, frozen, words_only=True), batch)
 
     @torch.no_grad()
     def predict(self, sentences: Sequence[Encoded]) -> list[NDArray[np.float32]]:
@@ -109,7 +112,8 @@ class Network(nn.Module):
         self.fill_cache(sentences)
         scores: dict[Encoded, NDArray[np.float32]] = {}
         for batch in self._by_length(sentences):
-            flat = self.head.word_scores(self(batch), batch).cpu()
+            with repeatable(self.device):
+                flat = self.head.word_scores(self(batch), batch).cpu()
             for sentence, values in zip(
                 batch.sentences, flat.split([len(s.words) for s in batch.sentences]), strict=True
             ):

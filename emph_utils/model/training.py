@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,13 @@ from torch.optim.lr_scheduler import LambdaLR
 from emph_utils.errors import EmphError
 from emph_utils.labels import softmax_labels
 from emph_utils.metrics import match_table, task_score
-from emph_utils.model._device import pick_device, reuse_freed_memory
+from emph_utils.model._device import (
+    is_out_of_memory,
+    pick_device,
+    repeatable,
+    reuse_freed_memory,
+    send,
+)
 from emph_utils.model._resume import load_state, save_state
 from emph_utils.model.augment import augment
 from emph_utils.model.batch import pack
@@ -41,13 +48,9 @@ class Training:
     network: Network
     losses: list[list[float]] = field(default_factory=list)  # per epoch, per step
     held_out_scores: list[float] = field(default_factory=list)  # per epoch, as are the next two
-    held_out_losses: list[float] = field(
-        default_factory=list
-    )  # the mean squared error of word scores
+    held_out_losses: list[float] = field(default_factory=list)  # word scores' squared error
     held_out_predictions: list[list[NDArray[np.float32]]] = field(default_factory=list)
-    best_tensors: dict[str, Tensor] | None = (
-        None  # kept on request, unless the best epoch is the final one
-    )
+    best_tensors: dict[str, Tensor] | None = None  # on request, unless the last epoch is the best
     tokens: int = 0
     resumed_seconds: tuple[float, float] = (0.0, 0.0)  # clock and processor, before a resume
 
@@ -79,12 +82,9 @@ def make_optimizer(network: Network) -> torch.optim.Adam:
     recipe, head, encoder = network.recipe, network.head, network.encoder
     rates: dict[Tensor, float] = dict.fromkeys(network.parameters(), recipe.learning_rate)
     stages = [nn.ModuleList([encoder.embeddings, encoder.projection]), *encoder.layers]
-    for n, stage in enumerate(
-        stages, start=1
-    ):  # upwards, so ALBERT's shared layer ends with the highest one's rate
-        rates |= dict.fromkeys(
-            stage.parameters(), recipe.learning_rate * recipe.layer_decay ** (len(stages) - n)
-        )
+    for n, stage in enumerate(stages, start=1):  # ALBERT's shared layer ends with the top's rate
+        rate = recipe.learning_rate * recipe.layer_decay ** (len(stages) - n)
+        rates |= dict.fromkeys(stage.parameters(), rate)
     output = [
         *head.output.parameters(),
         *([] if head.position_bias is None else [head.position_bias]),
@@ -104,9 +104,7 @@ def make_optimizer(network: Network) -> torch.optim.Adam:
 def step(network: Network, optimizer: torch.optim.Optimizer, examples: Sequence[Example]) -> Tensor:
     """One update. The loss stays on the device."""
     batch = pack([encoded for encoded, _ in examples], network.device)
-    targets = torch.from_numpy(np.concatenate([y for _, y in examples])).to(
-        network.device, non_blocking=True
-    )
+    targets = send(np.concatenate([y for _, y in examples]), network.device)
     loss = recipe_loss(network.recipe, network(batch), network.head.spread(targets, batch), batch)
     loss.backward()
     optimizer.step()
@@ -222,15 +220,15 @@ def train(
     network.encoder.tune_only_rows(token for encoded in inputs for token in encoded.ids)
     held_out_examples = [make_example(network, sentence) for sentence in held_out]
     training = Training(network)
-    try:
-        network.to(pick_device())
+    device = pick_device()
+    with _explaining_memory(recipe), repeatable(device):
+        network.to(device)
         optimizer = make_optimizer(network)
         starts = range(0, len(sentences), recipe.batch_size)
         steps = len(starts) * recipe.epochs
         schedule = LambdaLR(optimizer, lambda n: learning_rate_factor(recipe.schedule, n, steps))
-        torch.manual_seed(
-            seed + 2**31
-        )  # dropout's stream does not depend on how many weights were drawn
+        # Dropout's stream must not depend on how many weights were drawn.
+        torch.manual_seed(seed + 2**31)
         if state_file:
             _resume(training, schedule, state_file)
 
@@ -261,11 +259,19 @@ def train(
             if state_file and clock / epoch * recipe.epochs > _LONG_RUN_SECONDS:
                 state = _snapshot(training, schedule, (clock, processor))
                 save_state(state_file, state, network.device)
-    except torch.OutOfMemoryError as error:
+    network.eval()
+    return training
+
+
+@contextmanager
+def _explaining_memory(recipe: Recipe) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         raise EmphError(
             f"Out of memory while training {recipe.backbone}. "
             f"Lower the recipe's batch_size (now {recipe.batch_size}) "
             "or tuned_layers, or choose a smaller backbone."
         ) from error
-    network.eval()
-    return training

@@ -104,6 +104,18 @@ def test_training_changes_the_tuned_layers_and_no_others(tiny_backbone, architec
     assert (ours[1] - theirs[1]).abs().max() > 0.01
 
 
+@each_architecture
+def test_skipping_unread_tokens_changes_no_output_gradient_or_draw(tiny_backbone, architecture):
+    network = Network(Recipe(backbone=tiny_backbone(architecture), query="our shop")).train()
+    batch, results = packed(network), []
+    for words_only in (False, True):
+        torch.manual_seed(0)
+        logits = network.head(network.encoder(batch, words_only=words_only), batch)
+        gradients = torch.autograd.grad(logits.sum(), list(network.parameters()))
+        results.append([logits, gradients, torch.rand(1)])
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
+
+
 def test_albert_stays_tied(tiny_backbone):
     whole = Network(Recipe(backbone=tiny_backbone("albert"))).encoder.layers
     part = Network(Recipe(backbone=tiny_backbone("albert"), tuned_layers=2)).encoder.layers

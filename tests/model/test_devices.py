@@ -1,6 +1,8 @@
 """Device placement and mixed precision. Only the tests marked `gpu` need real hardware."""
 
+import re
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,11 +10,12 @@ import torch
 from tiny import ARCHITECTURES, planted
 
 from emph_utils.errors import EmphError
-from emph_utils.model import training
-from emph_utils.model._device import fastest_precision, pick_device
+from emph_utils.model import _device, training
+from emph_utils.model._device import fastest_precision, pick_device, repeatable
 from emph_utils.model.checkpoint import load_model, save_model
 from emph_utils.model.network import Network
 from emph_utils.recipes import Recipe
+from emph_utils.study._runner.estimates import Machine
 from emph_utils.study.profiles import PROFILES
 
 RECIPES = {
@@ -103,13 +106,68 @@ def test_bfloat16_keeps_weights_and_losses_in_float32_and_still_learns(
     assert result.held_out_scores[-1] > 0.95
 
 
-def test_running_out_of_memory_says_what_to_lower(tiny_backbone, monkeypatch):
-    def step(*_):
-        raise torch.OutOfMemoryError
+@pytest.mark.parametrize(
+    ("error", "raised", "message"),
+    [
+        (torch.OutOfMemoryError(), EmphError, r"batch_size \(now 16\) or tuned_layers"),
+        (RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)"), EmphError, "batch_size"),
+        (RuntimeError("another fault"), RuntimeError, "another fault"),
+    ],
+)
+def test_running_out_of_memory_says_what_to_lower(recipe, monkeypatch, error, raised, message):
+    monkeypatch.setattr(training, "step", Mock(side_effect=error))
+    with pytest.raises(raised, match=message):
+        training.train(replace(recipe, batch_size=16), planted(4))
 
-    monkeypatch.setattr(training, "step", step)
-    with pytest.raises(EmphError, match=r"batch_size \(now 16\) or tuned_layers"):
-        training.train(quick("ernie", tiny_backbone()), planted(4))
+
+def test_nothing_is_sent_in_the_background_but_to_cuda(recipe, monkeypatch):
+    network, options, move = Network(recipe).to("meta"), [], torch.Tensor.to
+    optimizer = training.make_optimizer(network)
+    example = training.make_example(network, planted(1)[0])
+    monkeypatch.setattr(torch.Tensor, "to", lambda *a, **k: options.append(k) or move(*a, **k))
+    training.step(network, optimizer, [example])
+    assert options
+    assert not any(each.get("non_blocking") for each in options)
+
+
+def test_cuda_trains_with_deterministic_algorithms_and_then_puts_them_back(monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
+    with repeatable(torch.device("cuda")):
+        assert torch.are_deterministic_algorithms_enabled()
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.mark.parametrize(
+    ("build", "available", "fault"),
+    [
+        (None, False, "Torch not compiled with CUDA enabled"),
+        ("13.0", False, "The NVIDIA driver on your system is too old (found version 12020)"),
+        ("13.0", True, "CUDA error: no kernel image is available for execution on the device"),
+    ],
+)
+def test_a_gpu_that_cannot_be_used_is_explained(tmp_path, monkeypatch, build, available, fault):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Tesla V100'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for name in ("EMPH_DEVICE", "CUDA_VISIBLE_DEVICES"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(torch.version, "cuda", build)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: available)
+    monkeypatch.setattr(torch.mps, "is_available", lambda: False)
+    monkeypatch.setattr(_device, "_fault", lambda name: fault if name == "cuda" else "")
+    assert pick_device().type == "cpu"
+    device, notice = Machine().describe(["float32"]).splitlines()
+    assert re.fullmatch(r"Device: cpu, \d+ threads, in float32\.", device)
+    assert fault in notice
+    assert "pip install torch==" in notice
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert not _device.unused_gpu()
+
+
+def test_a_training_names_its_device_and_precision_first(lab, recipe, monkeypatch, capsys):
+    monkeypatch.setenv("EMPH_DEVICE", "cpu")
+    lab.cross_validate({"a": recipe})
+    assert re.match(r"Device: cpu, \d+ threads, in float32", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("system", RECIPES)

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from emph_utils.errors import BackboneUnavailableError, EmphError
 from emph_utils.study._runner.attempts import finish
-from emph_utils.study._runner.progress import estimated_seconds
+from emph_utils.study._runner.estimates import Machine, operations
 from emph_utils.study.profiles import long_run_precision
 from emph_utils.study.records import Record, Store
 from emph_utils.study.runs import Run
@@ -62,14 +62,12 @@ def train_on_cluster(client: "Client", todo: list[Run], store: Store, bar: tqdm)
     from distributed import KilledWorker, as_completed
 
     load = dict.fromkeys(client.nthreads(), 0.0)
-    homes: dict[
-        str, str
-    ] = {}  # runs that share frozen layers prefer one worker; idle workers may still take them
+    homes: dict[str, str] = {}  # runs that share frozen layers prefer one worker
     futures: dict[str, Any] = {}
     for order, run in enumerate(todo):
         home = homes.setdefault(run.frozen_part, min(load, key=load.__getitem__)) if load else None
         if home:
-            load[home] += estimated_seconds(run)
+            load[home] += operations(run)
         teachers = [
             futures.get(teacher.predicting.key) or store.load(teacher) for teacher in run.teachers
         ]
@@ -98,7 +96,8 @@ def train_on_cluster(client: "Client", todo: list[Run], store: Store, bar: tqdm)
             failures.append(
                 "The scheduler went away." if lost else f"Run {run.key} failed on a worker: {error}"
             )
-        bar.update(estimated_seconds(run))
+        bar.update(Machine(client).seconds(run))
+        future.release()  # or Dask would train it again when the worker that holds it ends
     if failures:
         raise EmphError(f"{len(failures)} of {len(todo)} runs did not finish. {failures[0]}")
     return unavailable
@@ -114,9 +113,8 @@ class _Parcel:
 def _train(parcel: _Parcel, teachers: list[Record]) -> Record:
     from emph_utils.study._runner.execute import execute
 
-    if (
-        replace(parcel.run).key != parcel.key
-    ):  # the copy works its key out anew, from this machine's code and files
+    # The copy works its key out anew, from this machine's code and files.
+    if replace(parcel.run).key != parcel.key:
         raise EmphError(
             "This worker's emph-utils, or its copy of a backbone's folder, "
             "differs from the client's."

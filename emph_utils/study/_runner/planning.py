@@ -1,5 +1,6 @@
 """What a lab does with the runs that it is asked for: train them or, while planning, list them."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,6 +22,7 @@ class Plan:
 
 
 _planned: ContextVar[Plan | None] = ContextVar("planned", default=None)
+_SKIP = "_EMPH_SKIP"
 
 
 @contextmanager
@@ -34,9 +36,36 @@ def planning() -> Iterator[Plan]:
         _planned.reset(token)
 
 
+@contextmanager
+def skipping(names: Sequence[str]) -> Iterator[None]:
+    """In this block, and in the kernels that it starts, labs leave out the rows with such names."""
+    os.environ[_SKIP] = ",".join(names)
+    try:
+        yield
+    finally:
+        os.environ.pop(_SKIP, None)
+
+
+def is_named(part: str, name: str, grid: Grid) -> bool:
+    """Whether a row's name, its backbone or a teacher's contains `part`, in any case."""
+    first = grid[0][0]
+    names = [name, *(run.recipe.backbone for run in (first, *first.teachers))]
+    return any(part.casefold() in each.casefold() for each in names)
+
+
+def skipped(name: str, grid: Grid) -> bool:
+    """Whether `--skip` leaves this row out."""
+    return any(is_named(part, name, grid) for part in os.environ.get(_SKIP, "").split(",") if part)
+
+
+def _kept(grids: Mapping[str, Grid]) -> list[Run]:
+    return runs_of(*(grid for name, grid in grids.items() if not skipped(name, grid)))
+
+
 def ask_for(grids: Mapping[str, Grid], needed: Sequence[Run], store: Store) -> Unavailable:
     """Train the needed runs or, while planning, list them and the rest."""
-    plan = _planned.get()
+    plan, kept = _planned.get(), _kept(grids)
+    needed = list(filter(set(kept).__contains__, needed))
     if plan is None:
         return train_missing(needed, store)
     listed = {(name, grid[0][0].key, len(grid)) for name, grid in plan.grids}
@@ -45,7 +74,7 @@ def ask_for(grids: Mapping[str, Grid], needed: Sequence[Run], store: Store) -> U
             plan.grids.append((name, grid))
     plan.runs.extend(needed)
     asked = set(needed)
-    plan.optional.extend(run for run in runs_of(*grids.values()) if run not in asked)
+    plan.optional.extend(run for run in kept if run not in asked)
     return {}
 
 
@@ -53,5 +82,5 @@ def records_at_hand(grids: Mapping[str, Grid], store: Store) -> dict[str, Record
     """Those that the store has, by key; none while planning."""
     if _planned.get():
         return {}
-    found = {run.key: store.find(run) for run in runs_of(*grids.values())}
+    found = {run.key: store.find(run) for run in _kept(grids)}
     return {key: record for key, record in found.items() if record}

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from emph_utils.errors import EmphError
 from emph_utils.study._runner.cluster import connect, workers_precision
+from emph_utils.study._runner.estimates import Machine
 from emph_utils.study._runner.notebook_files import execute_notebook, find_notebooks
-from emph_utils.study._runner.planning import Plan
+from emph_utils.study._runner.planning import Plan, is_named, skipping
 from emph_utils.study._runner.plans import make_plans, print_plans
-from emph_utils.study._runner.progress import estimated_time
 from emph_utils.study._runner.work import missing, train_missing
 from emph_utils.study.lab import Lab
 from emph_utils.study.records import Store
@@ -34,6 +34,7 @@ def reproduce(
     train_all: bool = False,
     plan: bool = False,
     scheduler: str | None = None,
+    skip: Sequence[str] = (),
 ) -> None:
     """Do what the command's options of the same names say."""
     notebooks = find_notebooks(only)
@@ -46,29 +47,33 @@ def reproduce(
         "folds": folds,
         "seeds": seeds,
     }
-    with connect(scheduler) if scheduler else nullcontext() as cluster:
+    with skipping(skip), connect(scheduler) if scheduler else nullcontext() as cluster:
         if cluster and lab.profile.name != "quick":
             os.environ.setdefault("EMPH_PRECISION", workers_precision(cluster))
         replan = partial(make_plans, parameters=parameters, train_all=train_all)
-        plans = replan(notebooks)
+        plans, machine = replan(notebooks), Machine(cluster)
+        for part in skip:
+            if not any(is_named(part, *row) for each in plans.values() for row in each.grids):
+                raise EmphError(f"--skip: no row's name or backbone has {part!r}. See --plan.")
         if plan:
-            print_plans(plans, store, lab.profile.name)
+            print_plans(plans, store, lab.profile, machine)
             return
 
         store.check_writable()
         todo = missing((run for each in plans.values() for run in each.runs), store)
-        count = f"{len(todo)} run{'s' * (len(todo) > 1)}"
-        training = f"{count} to train, about {estimated_time(todo)} on two CPU cores"
-        _say(f"Profile {lab.profile.name}: {training if todo else 'nothing to train'}.")
+        training = "nothing to train"
+        if todo:
+            _say(machine.describe(run.precision for run in todo))
+            count = f"{len(todo)} run{'s' * (len(todo) > 1)}"
+            training = f"{count} to train, about {machine.time(todo)}"
+        _say(f"Profile {lab.profile.name}: {training}.")
         if cluster:  # all at once, so that no worker waits for a notebook
             plans = _train(plans, replan, store, cluster, "The cluster")
         for path, each in plans.items():
             started = time.monotonic()
             _say(f"{path.stem} …")
             lacking = missing(each.runs, store)
-            if (
-                not cluster
-            ):  # here rather than in the kernel, where the terminal could not show its progress
+            if not cluster:  # here, since the terminal cannot show a kernel's progress
                 each = _train({path: each}, replan, store, None, path.name)[path]
             execute_notebook(path, lab.out / "notebooks" / path.name, parameters)
             trained = len(lacking) - len(missing(lacking, store))

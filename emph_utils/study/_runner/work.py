@@ -10,7 +10,8 @@ from tqdm import tqdm
 from emph_utils.errors import BackboneUnavailableError, EmphError
 from emph_utils.study._runner.attempts import finish
 from emph_utils.study._runner.cluster import Unavailable, train_on_cluster
-from emph_utils.study._runner.progress import estimated_seconds, progress_bar
+from emph_utils.study._runner.estimates import Machine
+from emph_utils.study._runner.progress import progress_bar
 from emph_utils.study.records import Store
 from emph_utils.study.runs import Run
 
@@ -55,10 +56,9 @@ def train_missing(
         )
     store.check_writable()
     first_use = list(dict.fromkeys(run.frozen_part for run in todo))
-    todo.sort(
-        key=lambda run: (run.distils, first_use.index(run.frozen_part))
-    )  # stable, so teachers stay ahead
-    with progress_bar(todo) as bar:
+    # The sort is stable, so teachers stay ahead.
+    todo.sort(key=lambda run: (run.distils, first_use.index(run.frozen_part)))
+    with progress_bar(todo, Machine(cluster)) as bar:
         unavailable = (
             train_on_cluster(cluster, todo, store, bar)
             if cluster
@@ -74,7 +74,7 @@ def _train_here(todo: list[Run], store: Store, bar: tqdm) -> Unavailable:
 
     unavailable: Unavailable = {}
     for number, run in enumerate(todo, start=1):
-        start, size = bar.n, estimated_seconds(run)
+        start, size = bar.n, Machine().seconds(run)
 
         def advance(share: float, start: float = start, size: float = size) -> None:
             bar.update(start + share * size - bar.n)

@@ -1,17 +1,23 @@
 """A real scheduler and two worker processes on loopback."""
 
 import os
+import re
 import socket
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import replace
+from unittest.mock import MagicMock
 
 import numpy as np
 import psutil
 import pytest
 import torch
+from dask.utils import parse_timedelta
 from distributed import LocalCluster
 
+from emph_utils import paths
 from emph_utils.errors import EmphError
 from emph_utils.model._device import fastest_precision
 from emph_utils.study._runner.cluster import connect, workers_precision
@@ -94,6 +100,32 @@ def test_a_killed_workers_run_is_redone(client, lab, recipe, tmp_path):
     train_missing(runs, store, client)
     assert killed
     assert not missing(runs, store)
+
+
+def test_a_saved_run_is_not_redone_when_its_worker_ends(client, lab, recipe, tmp_path, monkeypatch):
+    runs, store = runs_of(lab, {"a": replace(recipe, epochs=3)}, seeds=4), Store(tmp_path / "runs")
+    save, held = store.save, []
+
+    def count_what_the_workers_hold(record):
+        save(record)
+        held.append(len(client.futures))
+
+    monkeypatch.setattr(store, "save", count_what_the_workers_hold)
+    train_missing(runs, store, client)
+    assert held[0] - held[-1] >= len(runs) - 2  # Dask redoes only what a client still holds
+
+
+def test_the_slurm_examples_workers_retire_before_their_wall_time(monkeypatch):
+    page = (paths.ROOT / "docs" / "reproducing.md").read_text("utf-8")
+    jobqueue = MagicMock()
+    monkeypatch.setitem(sys.modules, "dask_jobqueue", jobqueue)
+    monkeypatch.setattr(subprocess, "run", MagicMock())
+    exec(re.findall(r"```python\n(.*?)```", page, re.S)[-1], {})
+    options = jobqueue.SLURMCluster.call_args.kwargs
+    flags = dict(zip(*[iter(options["worker_extra_args"])] * 2, strict=True))
+    longest = parse_timedelta(flags["--lifetime"]) + parse_timedelta(flags["--lifetime-stagger"])
+    assert longest < 3600 * int(options["walltime"].partition(":")[0])
+    jobqueue.SLURMCluster().__enter__().adapt.assert_called_once()
 
 
 def test_a_failing_run_or_backbone_costs_no_other_run(client, lab, recipe, tmp_path):

@@ -1,6 +1,7 @@
 """`emph reproduce` on small notebooks of the tests' own, with real kernels and real signals."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -13,13 +14,15 @@ import pytest
 
 from emph_utils import paths
 from emph_utils.errors import EmphError
+from emph_utils.study._runner import estimates, execute
 from emph_utils.study._runner.notebook_files import execute_notebook, find_notebooks, read_notebook
 from emph_utils.study._runner.plans import make_plans
 from emph_utils.study._runner.reproduce import reproduce
+from emph_utils.study.lab import Lab
 from emph_utils.study.notebook import flag
 from emph_utils.study.profiles import PROFILES, Profile
 from emph_utils.study.records import read_record
-from tools.publish import cleaned
+from tools.publish import cleaned, record
 
 pytestmark = pytest.mark.slow
 
@@ -117,6 +120,55 @@ def test_optional_rows_are_planned_only_with_train_all(write, recipe, tmp_path, 
 
     assert epochs(train_all=False) == ([1, 1, 1], [9, 9, 9])
     assert epochs(train_all=True) == ([1, 1, 1, 9, 9, 9], [])
+
+
+def test_skipped_rows_are_not_trained_and_read_not_run(
+    write, recipe, tiny_backbone, trained, tmp_path
+):
+    recipes = {
+        "kept": recipe,
+        "the long one": replace(recipe, epochs=9),
+        "other": replace(recipe, backbone=tiny_backbone("albert")),
+    }
+    write(
+        f"results = lab.cross_validate({recipes!r}, seeds=2)", "report.table(results.table(), 't')"
+    )
+    with pytest.raises(EmphError, match="no row's name or backbone has 'gpt'"):
+        reproduce(profile="quick", out=tmp_path / "out", skip=["gpt"])
+    reproduce(profile="quick", out=tmp_path / "out", skip=["long one", "ALBERT"])
+    assert {run.recipe for run in trained} == {recipe}
+    rows = (tmp_path / "out" / "tables" / "01_t.csv").read_text().splitlines()[1:]
+    assert ["not run" in row for row in rows] == [False, True, True]
+
+
+def test_a_plan_follows_the_devices_speed(write, recipe, tmp_path, monkeypatch, capsys):
+    write(f"lab.cross_validate({{'a': {recipe!r}}}, seeds=2)")
+    hours = []
+    for speed in (1e3, 2e3):
+        monkeypatch.setattr(estimates, "_speed", lambda *_, speed=speed: speed)
+        reproduce(profile="quick", out=tmp_path / "out", plan=True)
+        printed = capsys.readouterr()
+        hours += map(float, re.findall(r"To train: 4, about (\S+) h", printed.out))
+    assert hours[0] == pytest.approx(2 * hours[1], rel=0.02)
+    assert printed.err.startswith("Device: ")
+    assert "Weights to download: 0.0 GB." in printed.out
+
+
+def test_a_gpus_paper_runs_are_recorded_and_replay_on_a_laptop(
+    write, recipe, lab, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Profile, "load_corpus", lambda _: lab.corpus)
+    monkeypatch.setattr(execute, "_commit", lambda: "c0ffee")
+    monkeypatch.setenv("EMPH_PRECISION", "bfloat16")
+    write(f"lab.cross_validate({{'a': {recipe!r}}})")
+    sizes = {"folds": 2, "seeds": 2}
+    theirs = Lab("paper", out=tmp_path / "gpu", **sizes).cross_validate({"a": recipe})
+    monkeypatch.delenv("EMPH_PRECISION")
+    monkeypatch.setenv("EMPH_NO_TRAINING", "1")
+    record(tmp_path / "gpu", "paper", **sizes)
+    ours = Lab("paper", out=tmp_path / "laptop", **sizes).cross_validate({"a": recipe})
+    assert ours.table().equals(theirs.table())
+    assert {run.precision for run, _ in ours.records("a")} == {"bfloat16"}
 
 
 def test_links_to_the_docs_work_from_the_output_folder(write, tmp_path):

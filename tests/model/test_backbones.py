@@ -1,0 +1,138 @@
+"""A damaged backbone is refused by name, and a sound one costs few calls to the hub."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from tiny import ARCHITECTURES
+
+from emph_utils.errors import BackboneUnavailableError
+from emph_utils.model.network import Network
+from emph_utils.recipes import Recipe
+
+COMMIT = "c0ffee" * 6 + "abcd"
+
+
+@pytest.fixture
+def copy(tiny_backbone, tmp_path):
+    return lambda kind="roberta": Path(shutil.copytree(tiny_backbone(kind), tmp_path / "mine"))
+
+
+def refusal(folder):
+    with pytest.raises(BackboneUnavailableError, match=r"backbone .*mine: ") as caught:
+        Network(Recipe(backbone=folder))
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "change", [{"num_hidden_layers": 5}, {"intermediate_size": 64}, {"model_type": "albert"}]
+)
+def test_weights_that_do_not_match_the_config(copy, change):
+    folder = copy()
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | change))
+    assert "weights do not match" in refusal(folder)
+
+
+def test_one_missing_weight_is_named(copy):
+    path = copy() / "model.safetensors"
+    weights = load_file(path)
+    del weights["encoder.layer.2.output.dense.bias"]
+    save_file(weights, path)
+    assert "encoder.layer.2.output.dense.bias" in refusal(path.parent)
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 0.99])
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_weights_that_are_cut_off(copy, name, share):
+    folder = copy()
+    if name.endswith(".bin"):
+        torch.save(load_file(folder / "model.safetensors"), folder / name)
+        (folder / "model.safetensors").unlink()
+    data = (folder / name).read_bytes()
+    (folder / name).write_bytes(data[: int(share * len(data))])
+    assert refusal(folder)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_folder_without_tokenizer_files(copy, architecture):
+    folder = copy(architecture)
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    assert "tokenizer" in refusal(folder)
+
+
+class Hub(BaseHTTPRequestHandler):
+    """Serves one folder as every repository."""
+
+    def do_HEAD(self):
+        self.server.asked.append(f"{self.command} {self.path}")
+        path = self.server.folder / self.path.rpartition("/")[2]
+        found = "/resolve/" in self.path and path.is_file()
+        data = path.read_bytes() if found else b"[]" if "/tree/" in self.path else b""
+        self.send_response(200 if data else 404)
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("ETag", hashlib.sha1(data).hexdigest())
+        self.send_header("Content-Length", str(len(data)))
+        if not data:
+            self.send_header("X-Error-Code", "EntryNotFound")
+        self.end_headers()
+        return data
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def with_hub(tiny_backbone, tmp_path):
+    """Runs a program against a loopback hub, and returns its output and its requests."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.folder, server.asked = Path(tiny_backbone()), []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        settings = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
+        settings["HF_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
+        settings |= {"HF_HOME": str(tmp_path), "no_proxy": "*"}
+
+        def run(program):
+            done = subprocess.run(
+                [sys.executable, "-c", program], env=settings, capture_output=True, text=True
+            )
+            assert done.returncode == 0, done.stderr
+            return done.stdout.split(), server.asked
+
+        yield run
+        server.shutdown()
+
+
+@pytest.mark.slow
+def test_the_hub_is_asked_only_for_the_first_load(with_hub):
+    printed, asked = with_hub("""
+import os, urllib.request
+from emph_utils.model.network import Network
+from emph_utils.recipes import Recipe
+Network(Recipe(backbone="team/tiny"))
+urllib.request.urlopen(os.environ["HF_ENDPOINT"] + "/tree/mark")
+print(*{Network(Recipe(backbone="team/tiny")).revision for _ in range(3)})""")
+    assert printed == [COMMIT]
+    assert asked[-1] == "GET /tree/mark"
+
+
+@pytest.mark.slow
+def test_a_downloads_size_is_known_without_downloading(with_hub, tiny_backbone):
+    printed, asked = with_hub(
+        "from emph_utils.study._runner.estimates import *; print(download_bytes('team/tiny'))"
+    )
+    assert printed == [str(Path(tiny_backbone(), "model.safetensors").stat().st_size)]
+    assert [each.split()[0] for each in asked if "team/tiny" in each] == ["HEAD"]

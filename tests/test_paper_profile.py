@@ -1,0 +1,96 @@
+"""Every notebook under the `paper` profile, on tiny backbones and a part of the sample."""
+
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from tiny import save_backbone
+
+from emph_utils import paths
+from emph_utils.corpus import Corpus, load_sample
+from emph_utils.model import network
+from emph_utils.study import report
+from emph_utils.study._runner import execute
+from emph_utils.study._runner.notebook_files import find_notebooks, read_notebook
+from emph_utils.study._runner.planning import skipping
+from emph_utils.study.profiles import Profile
+
+pytestmark = pytest.mark.slow
+NOTEBOOKS = {path.name[:2]: path for path in find_notebooks()}
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    made = {
+        depth: save_backbone(tmp_path_factory.mktemp("tiny"), "roberta", depth=depth, positions=514)
+        for depth in (12, 24)
+    }
+    return made | {"out": tmp_path_factory.mktemp("out")}
+
+
+@pytest.fixture
+def run(folders, tmp_path, monkeypatch):
+    """run(number) executes a notebook, and returns its names and all that it said."""
+    sample = load_sample()
+    corpus = Corpus(sample.train[::6], sample.dev[:12], sample.test[:6])
+    monkeypatch.setattr(Profile, "load_corpus", lambda _: corpus)
+    monkeypatch.setattr(paths, "RECORDED_RUNS", tmp_path)
+    monkeypatch.setenv("EMPH_PRECISION", "float32")
+
+    def shrunk(load):  # a shipped model names a revision, and keeps its real backbone
+        def tiny(name, revision=None):
+            return load(name if revision else folders[24 if "large" in name else 12], revision)
+
+        return tiny
+
+    for name in ("load_backbone", "load_tokenizer", "backbone_revision"):
+        monkeypatch.setattr(network, name, shrunk(getattr(network, name)))
+    train, shown = execute.train, []
+    monkeypatch.setattr(
+        execute, "train", lambda recipe, *a, **k: train(replace(recipe, epochs=1), *a, **k)
+    )
+    monkeypatch.setattr(report, "display", shown.append)
+
+    def run(number):
+        names = {"__name__": "__main__"}
+        for cell in read_notebook(NOTEBOOKS[number]).cells:
+            if cell.cell_type == "code":
+                exec(cell.source, names)
+            if "parameters" in cell.metadata.get("tags", ()):
+                names |= {"profile": "paper", "out": str(folders["out"]), "folds": 2, "seeds": 1}
+        said = [each.data for each in shown if isinstance(getattr(each, "data", None), str)]
+        return names, "\n".join(said)
+
+    return run
+
+
+@pytest.mark.parametrize("number", NOTEBOOKS)
+def test_it_runs_and_scores_no_pooled_model_on_dev(run, number, trained, folders):
+    names, said = run(number)
+    dev = set(names["lab"].corpus.dev)
+    for each in trained:
+        if not dev.isdisjoint([*each.train, *each.held_out]):
+            assert "dev" not in each.splits
+    assert "cpu profile" not in said
+    assert "nan" not in said.split()
+    for path in (folders["out"] / "tables").glob(f"{number}_claims.csv"):
+        claims = pd.read_csv(path, index_col="id")
+        assert set(claims["protocol"]) == {"published"}
+        assert set(claims.query("finding == 'not run'").index) <= {"F11"}
+
+
+@pytest.mark.parametrize(
+    ("number", "skip"),
+    [
+        ("05", "concat"),
+        ("06", "definition"),
+        ("07", "leaks"),
+        ("09", "xxlarge"),
+        ("09", "xlm"),
+        ("11", "xlm"),
+        ("13", "xlm"),
+    ],
+)
+def test_it_finishes_with_some_rows_skipped(run, number, skip):
+    with skipping([skip]):
+        assert "not run" in run(number)[1]
