@@ -1,18 +1,22 @@
-"""Find or download the task's corpus, which states no licence and so is not shipped."""
+"""Corpora: your own, the task's and the slides. The last two state no licence, and do not ship."""
 
-import hashlib
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Self
 
-from emph_utils.errors import CorpusUnavailableError
+from emph_utils._io.download import Published
+from emph_utils.errors import EmphError
 from emph_utils.formats import read_sentences
 from emph_utils.paths import SAMPLE
 from emph_utils.sentence import Sentence
 
-__all__ = ["Corpus", "load_corpus", "load_sample"]
+__all__ = ["Corpus", "load_corpus", "load_sample", "load_slides"]
+
+Files = Path | str | Iterable[Path | str]
 
 _SOURCE = (
     "https://raw.githubusercontent.com/RiTUAL-UH/SemEval2020_Task10_Emphasis_Selection/"
@@ -23,28 +27,66 @@ _SHA256 = {  # by path in the source, in the order of Corpus's fields
     "train_dev_data/dev.txt": "7e0b80fce1c5d6bbd5638e57e577c15ac95f06b1bf58972f907bbe5fea4b8dde",
     "test_data/test_data.txt": "bb6dbb7b56c6eaa7c4968e6a258083cb25b46a631fd612ab9c0008a98a20c7be",
 }
-_TIMEOUT_SECONDS, _RETRIES = 10.0, 2
+_SLIDES_SOURCE = (
+    "https://raw.githubusercontent.com/RiTUAL-UH/"
+    "Predicting-Emphasis-in-Presentation-Slides-Shared-Task/"
+    "54c6c019dbbc761386fd2e2157f81e8f390fe19e/Shared_Task%20CAD21/train_dev_data"
+)
+_SLIDES_SHA256 = {
+    "train-p1.txt": "33a906fb7d41c22a92e871dc698e7cc7c6e2f4393e7c4749073b8d91de1d019e",
+    "train-p2.txt": "99d748e881a0326234c0a786968693c93b424cc75db1f718022eabc337bf79e1",
+}
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """The task's three files."""
+    """Labelled sentences to train on and, if there are any, a dev set and a test set."""
 
     train: tuple[Sentence, ...]
-    dev: tuple[Sentence, ...]
-    test: tuple[Sentence, ...]  # unlabelled: the task's test labels were never published
+    dev: tuple[Sentence, ...] = ()
+    test: tuple[Sentence, ...] = ()  # it needs no labels; the task's were never published
+
+    @classmethod
+    def from_files(
+        cls,
+        train: Files,
+        dev: Files | None = None,
+        test: Files | None = None,
+        *,
+        encoding: str | None = None,
+    ) -> Self:
+        """Each part from a file, or from several, in any form that docs/files.md lists."""
+
+        def read(files: Files | None, labelled: bool) -> tuple[Sentence, ...]:
+            sentences = []
+            for path in [files] if isinstance(files, Path | str) else files or ():
+                sentences += read_sentences(Path(path).expanduser(), encoding=encoding)
+                if labelled and sentences[-1].probabilities is None:
+                    need = "each word needs annotators' tags (B|I|O) or a probability"
+                    raise EmphError(f"{path}: no labels; {need}")
+            return tuple(sentences)
+
+        corpus = cls(read(train, True), read(dev, True), read(test, False))
+        if not corpus.train:
+            raise EmphError("A corpus needs at least one file to train on.")
+        return corpus
+
+
+def _task() -> Published:
+    mirror = os.environ.get("EMPH_CORPUS_URL", "")
+    return Published("The corpus", _SOURCE, _SHA256, "EMPH_DATA_DIR", mirror)
 
 
 def load_corpus() -> Corpus:
     """The real corpus: from EMPH_DATA_DIR, or else the user's cache, downloaded on first use."""
-    folder = _folder()
-    if not os.environ.get("EMPH_DATA_DIR"):
-        for source in _SHA256:
-            if _file_fault(folder, source):
-                _download(folder, source)
-    if fault := _fault():
-        raise _unavailable(fault)
-    return _read(folder)
+    return _read(_task().fetch())
+
+
+def load_slides() -> Corpus:
+    """The training files of CAD21's slides: from EMPH_SLIDES_DIR, or downloaded likewise."""
+    slides = Published("The corpus of slides", _SLIDES_SOURCE, _SLIDES_SHA256, "EMPH_SLIDES_DIR")
+    folder = slides.fetch()
+    return Corpus.from_files(folder / name for name in _SLIDES_SHA256)
 
 
 def load_sample() -> Corpus:
@@ -54,7 +96,7 @@ def load_sample() -> Corpus:
 
 def corpus_at_hand() -> bool:
     """Whether `load_corpus` would succeed without downloading."""
-    return not _fault()
+    return not _task().fault()
 
 
 @cache  # every lab asks, and the corpus's hashes are checked each time
@@ -62,73 +104,6 @@ def _read(folder: Path) -> Corpus:
     return Corpus(*(tuple(read_sentences(folder / Path(source).name)) for source in _SHA256))
 
 
-def _folder() -> Path:
-    if folder := os.environ.get("EMPH_DATA_DIR"):
-        return Path(folder).expanduser()
-    import pooch  # slow to import
-
-    return Path(pooch.os_cache("emph_utils"))
-
-
-def _fault() -> str:
-    """Why the corpus is not at hand, or "" if it is."""
-    fault = next(filter(None, (_file_fault(_folder(), source) for source in _SHA256)), "")
-    return (
-        f"EMPH_DATA_DIR is set, but {fault}" if fault and os.environ.get("EMPH_DATA_DIR") else fault
-    )
-
-
-def _file_fault(folder: Path, source: str) -> str:
-    path = folder / Path(source).name
-    try:
-        digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    except OSError as error:
-        return f"{path} cannot be read ({error.strerror})"
-    if digest != _SHA256[source]:
-        causes = "cut short, edited or saved with other line endings"
-        return f"{path} has the wrong sha256: it was {causes}"
-    return ""
-
-
-def _download(folder: Path, source: str) -> None:
-    import pooch
-    import requests
-
-    pooch.get_logger().setLevel("WARNING")  # its progress notes would land in notebooks' outputs
-    mirror, name = os.environ.get("EMPH_CORPUS_URL", "").rstrip("/"), Path(source).name
-    downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
-    failures, registry = [], {name: f"sha256:{_SHA256[source]}"}
-    for url in (f"{mirror}/{source}", f"{mirror}/{name}") if mirror else (f"{_SOURCE}/{source}",):
-        try:
-            files = pooch.Pooch(folder, "", registry, {name: url}, retry_if_failed=_RETRIES)
-            files.fetch(name, downloader=downloader)
-            return
-        except requests.HTTPError as error:
-            failures.append(f"{url} answered {getattr(error.response, 'status_code', 'an error')}")
-        except (requests.ConnectionError, requests.Timeout):
-            raise _unavailable(f"{url} cannot be reached, or stopped answering") from None
-        except requests.exceptions.ChunkedEncodingError:
-            raise _unavailable(f"the download of {url} was cut short") from None
-        except requests.RequestException as error:
-            raise _unavailable(f"{url} cannot be downloaded ({error})") from None
-        except ValueError:
-            failures.append(f"{url} sent a file with the wrong sha256")
-        except OSError as error:
-            raise _unavailable(
-                f"the cache {folder} cannot be written ({error.strerror or error})"
-            ) from None
-    raise _unavailable("; ".join(failures))
-
-
-def _unavailable(why: str) -> CorpusUnavailableError:
-    urls = "".join(f"\n  {_SOURCE}/{source}" for source in _SHA256)
-    return CorpusUnavailableError(
-        f"The corpus is not available: {why}.\n"
-        "To get it by hand, save these files unchanged in one folder "
-        f"and set EMPH_DATA_DIR to that folder:{urls}"
-    )
-
-
 if __name__ == "__main__":
-    reason = _fault()
-    sys.exit(str(_unavailable(reason)) if reason else 0)
+    reason = _task().fault()
+    sys.exit(str(_task().unavailable(reason)) if reason else 0)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from emph_utils._io import labels
 from emph_utils._io.decoding import read_lines
-from emph_utils._io.files import write_atomically
+from emph_utils._io.files import file_name, write_atomically
 from emph_utils._io.rows import Row, holds, quoted
 from emph_utils._io.table import Table
 from emph_utils.errors import EmphError
@@ -40,6 +40,15 @@ def read_sentences(path: Path | str, *, encoding: str | None = None) -> list[Sen
             gold = tuple(next(values) for _ in rows)
         words, ids = tuple(row[table.word] for row in rows), _cells(rows, table.id)
         sentences.append(Sentence(words, gold or None, ids, tags or None, _cells(rows, pos)))
+    return sentences
+
+
+def read_labelled(path: Path | str, *, encoding: str | None = None) -> list[Sentence]:
+    """As `read_sentences`, for a file that must have labels."""
+    sentences = read_sentences(path, encoding=encoding)
+    if sentences[0].probabilities is None:
+        cause = "no tags or probabilities to score against; the gold file comes first"
+        raise EmphError(f"{file_name(path)}: {cause}")
     return sentences
 
 
@@ -85,14 +94,27 @@ def submission_block(sentence: Sentence, scores: Scores, number: int) -> str:
     return "".join(lines)
 
 
-def write_submission(path: Path, sentences: Sequence[Sentence], scores: Iterable[Scores]) -> None:
-    """Id, word and score on each line, as the organisers' scorer reads them."""
+def write_submission(
+    path: Path | str,
+    sentences: Sequence[Sentence],
+    scores: Iterable[Scores],
+    *,
+    rescale: bool = False,
+) -> None:
+    """Id, word and score on each line, as the organisers' scorer reads them.
+
+    `rescale` brings scores outside 0 to 1 within them. Unlike a clip, it makes no ties.
+    """
+    if rescale:
+        scores = list(scores)
+        low, high = min([0, *map(min, scores)]), max([1, *map(max, scores)])
+        scores = [[(value - low) / (high - low) for value in each] for each in scores]
     pairs = zip(sentences, scores, strict=True)
     try:
         blocks = [submission_block(*pair, number) for number, pair in enumerate(pairs)]
     except EmphError as error:
         raise EmphError(f"cannot write {path}: {error}") from error
-    write_atomically(path, "\n".join(["", *blocks, ""]).encode())
+    write_atomically(Path(path), "\n".join(["", *blocks, ""]).encode())
 
 
 def _label_like(table: Table) -> list[int]:

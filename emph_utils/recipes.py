@@ -1,23 +1,54 @@
 """A recipe says everything about how to train. Each paper's system is one value of it."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args, get_origin
 
 from emph_utils.errors import EmphError
 
-__all__ = ["ADAPTER", "BEST", "ERNIE", "ERNIE_AUGMENTATION", "ERNIE_STRATEGIES", "FPAI", "Recipe"]
+__all__ = [
+    "ADAPTER",
+    "BEST",
+    "ERNIE",
+    "ERNIE_AUGMENTATION",
+    "ERNIE_STRATEGIES",
+    "FPAI",
+    "Loss",
+    "Recipe",
+]
 
 # Far above real use. They bound what is trained, so that a stored recipe always opens.
 MAX_EPOCHS, MAX_FOLDS, MAX_SEEDS = 1000, 100, 100
+
+
+LOSS_NAMES = ("kl", "mse")
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A loss of your own, for a recipe's `loss`. Raise `version` whenever you change `function`.
+
+    `function(logits, targets)` takes two flat tensors and returns one number. They hold a whole
+    batch's words or, with `per_sentence`, one sentence's. Runs and saved models keep all but it.
+    """
+
+    name: str
+    version: int
+    function: Callable[[Any, Any], Any] | None = field(default=None, compare=False, repr=False)
+    per_sentence: bool = False
+
+    def __post_init__(self) -> None:
+        named = isinstance(self.name, str) and self.name and type(self.version) is int
+        if not (named and (self.function is None or callable(self.function))):
+            raise EmphError("A loss needs a name, a whole number as its version, and a function.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """Vary one with `dataclasses.replace`. Defaults never change, as run keys leave them out."""
 
-    system: Literal["fpai", "ernie"] = (
-        "fpai"  # whose folds and seeds apply; it has no effect on a run
-    )
+    # Whose folds and seeds apply; it has no effect on a run
+    system: Literal["fpai", "ernie"] = "fpai"
     backbone: str = "FacebookAI/roberta-base"  # a name on the Hugging Face hub, or a folder
 
     # The input
@@ -27,15 +58,14 @@ class Recipe:
     # From hidden states to scores
     layers: tuple[int, ...] = (-1,)  # 1 is the lowest, -1 the highest
     merge: Literal["average", "concat", "max"] = "average"
-    fusion: Literal["average", "cnn", "none"] = (
-        "average"  # "none": score each subword, then the mean per word
-    )
+    # "none": score each subword, then the mean per word
+    fusion: Literal["average", "cnn", "none"] = "average"
     lexical_features: bool = False
     position_bias: bool = False
     dropout: float = 0.1
 
     # What is learned
-    loss: Literal["kl", "mse"] = "kl"
+    loss: str | Loss = "kl"  # "kl", "mse" or your own
     softmax_labels: bool = False
     pairwise_weight: float = 0.0
     listwise_weight: float = 0.0
@@ -49,18 +79,15 @@ class Recipe:
     reverse_sentence: float = 0.0
 
     # Optimisation
-    tuned_layers: int | None = (
-        None  # how many, ending at the highest one read; None: all, and the embeddings
-    )
-    adapter_rank: int = (
-        0  # above 0, the tuned layers learn low-rank adapters in place of their weights
-    )
+    # How many, ending at the highest one read; None: all, and the embeddings
+    tuned_layers: int | None = None
+    # Above 0, the tuned layers learn low-rank adapters in place of their weights
+    adapter_rank: int = 0
     learning_rate: float = 1e-5
     output_learning_rate: float | None = None  # for the final linear layer; None: `learning_rate`
     layer_decay: float = 1.0  # each layer's learning rate, as a share of that of the layer above it
-    schedule: Literal["constant", "linear"] = (
-        "constant"  # "linear": warm up for a tenth, then decay to 0
-    )
+    # "linear": warm up for a tenth, then decay to 0
+    schedule: Literal["constant", "linear"] = "constant"
     adam_betas: tuple[float, float] = (0.9, 0.999)
     adam_epsilon: float = 1e-8
     batch_size: int = 32
@@ -69,15 +96,15 @@ class Recipe:
 
     def __post_init__(self) -> None:
         self._normalise()
-        for field in fields(self):
-            if get_origin(field.type) is Literal:
-                choices = get_args(field.type)
+        for each in fields(self):
+            if get_origin(each.type) is Literal:
+                choices = get_args(each.type)
                 self._require(
-                    field.name, getattr(self, field.name) in choices, f"one of {', '.join(choices)}"
+                    each.name, getattr(self, each.name) in choices, f"one of {', '.join(choices)}"
                 )
-            elif field.type is bool:
+            elif each.type is bool:
                 self._require(
-                    field.name, isinstance(getattr(self, field.name), bool), "True or False"
+                    each.name, isinstance(getattr(self, each.name), bool), "True or False"
                 )
         for name, least in {
             "batch_size": 1,
@@ -97,6 +124,8 @@ class Recipe:
             self._require(name, 0 <= getattr(self, name) <= 1, "between 0 and 1")
         for name in ("learning_rate", "output_learning_rate"):
             self._require(name, getattr(self, name) is None or getattr(self, name) > 0, "above 0")
+        known = self.loss in LOSS_NAMES or isinstance(self.loss, Loss)
+        self._require("loss", known, f"one of {', '.join(LOSS_NAMES)}, or a Loss")
         self._require("dropout", 0 <= self.dropout < 1, "at least 0 and below 1")
         self._require("layer_decay", 0 < self.layer_decay <= 1, "above 0 and at most 1")
         for name in ("pairwise_weight", "listwise_weight"):
@@ -118,11 +147,13 @@ class Recipe:
             else tuple(map(int, self.layers)),
             "adam_betas": tuple(self.adam_betas),
         }
+        if isinstance(self.loss, dict):
+            values["loss"] = Loss(**self.loss)
         if len(values["layers"]) == 1 and self.merge in ("concat", "max"):
             values["merge"] = "average"
-        for field in fields(self):
-            if field.type in (float, float | None) and getattr(self, field.name) is not None:
-                values[field.name] = float(getattr(self, field.name))
+        for each in fields(self):
+            if each.type in (float, float | None) and getattr(self, each.name) is not None:
+                values[each.name] = float(getattr(self, each.name))
         for name, value in values.items():
             object.__setattr__(self, name, value)
 
@@ -139,11 +170,11 @@ class Recipe:
 
     def settings(self) -> dict[str, Any]:
         """The fields that differ from their defaults; `Recipe(**settings)` is this recipe again."""
-        return {
-            f.name: getattr(self, f.name)
-            for f in fields(self)
-            if getattr(self, f.name) != f.default
-        }
+        changed = [each.name for each in fields(self) if getattr(self, each.name) != each.default]
+        settings = {name: getattr(self, name) for name in changed}
+        if isinstance(self.loss, Loss):
+            settings["loss"] = {k: v for k, v in vars(self.loss).items() if k != "function"}
+        return settings
 
 
 FPAI = Recipe(

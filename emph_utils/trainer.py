@@ -1,7 +1,8 @@
-"""Learn from your own labelled file, and score the model on a part that it did not see."""
+"""Learn from your own labelled files, and score the model on sentences that it did not see."""
 
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -10,11 +11,16 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from emph_utils._io.files import file_name, visible
+from emph_utils._io.saved import MODEL_FILE
+from emph_utils.corpus import Files
 from emph_utils.errors import EmphError
 from emph_utils.formats import read_sentences
+from emph_utils.metrics import TASK_MS, Scores, match_table, task_score
+from emph_utils.prior import word_prior
 from emph_utils.recipes import ADAPTER, Recipe
 from emph_utils.sentence import Sentence
 from emph_utils.study.runs import assign_folds
+from emph_utils.study.statistics import estimate
 
 if TYPE_CHECKING:
     from emph_utils.model.training import Training
@@ -26,28 +32,35 @@ _FEW_HELD_OUT = 100
 
 
 def train_file(
-    path: Path | str,
+    path: Files,
     out: Path | str,
     recipe: Recipe = ADAPTER,
     *,
+    dev: Path | str | None = None,
+    seed: int = 0,
+    ms: Sequence[int] = TASK_MS,
     overwrite: bool = False,
     encoding: str | None = None,
 ) -> float:
-    """Save a model in the folder `out`, as `emph train` does, and return its held-out score."""
-    sentences, held_out = hold_out(read_sentences(path, encoding=encoding), file_name(path))
-    out = Path(out).expanduser()
-    _check_writable(out)
+    """Save a model in the folder `out`, as `emph train` does, and return its held-out score.
 
-    from emph_utils.model.checkpoint import MODEL_FILE, save_model
+    `path` is a file or several. Without `dev`, a tenth of their sentences is held out.
+    """
+    files = [path] if isinstance(path, Path | str) else list(path)
+    name = ", ".join(map(file_name, files))
+    sentences = [sentence for file in files for sentence in _read(file, encoding)]
+    if dev is None:
+        sentences, held_out = hold_out(sentences, name, min(ms))
+    else:
+        held_out = _read(dev, encoding)
+        _scorable(sentences, name)
+        _scorable(held_out, file_name(dev), min(ms))
+        _warn_of_repeats(sentences, held_out)
+    target = _target(Path(out).expanduser(), overwrite)
 
-    target = out / MODEL_FILE
-    if target.is_dir():
-        raise EmphError(f"cannot write {target}: it is a folder")
-    if target.exists() and not overwrite:
-        advice = "choose another folder, or add --overwrite to replace it"
-        raise EmphError(f"{target} already exists; {advice}")
+    from emph_utils.model.checkpoint import save_model
 
-    training = _train(recipe, sentences, held_out)
+    training = _train(_fit_layers(recipe), sentences, held_out, seed, ms)
     epoch = training.best_epoch if recipe.patience else len(training.losses)
     if training.best_tensors:
         training.network.load_state_dict(training.best_tensors, strict=False)
@@ -61,20 +74,98 @@ def train_file(
         "held_out": len(held_out),
         "held_out_score": score,
         "epoch": epoch,
+        "seed": seed,
+        "ms": list(map(int, ms)),
     }
     save_model(training.network, target, notes)
     _say("Held-out score by epoch: " + " ".join(f"{x:.4f}" for x in training.held_out_scores))
     _say(f"Saved epoch {epoch} to {target}")
+    _say_score("Held-out score", held_out, training.held_out_predictions[epoch - 1], ms)
+    _say_score("The word prior's", held_out, word_prior(sentences, held_out), ms)
     if len(held_out) < _FEW_HELD_OUT:
         _say("With so few sentences held out, the score is only a rough guide")
     return score
 
 
-def _train(recipe: Recipe, sentences: list[Sentence], held_out: list[Sentence]) -> "Training":
+def _read(path: Path | str, encoding: str | None) -> list[Sentence]:
+    sentences = read_sentences(path, encoding=encoding)
+    if sentences[0].probabilities is None:
+        need = "each word needs annotators' tags (B|I|O) or a probability"
+        raise EmphError(f"{file_name(path)}: no labels to learn from; {need}")
+    return sentences
+
+
+def _scorable(sentences: list[Sentence], name: str, m: int = 1) -> list[Sentence]:
+    """Those that Match_m does not skip. They must have something to tell."""
+    scorable = [sentence for sentence in sentences if len(sentence) > m]
+    distinct = len({sentence.repeat_key for sentence in scorable})
+    if distinct < 2:
+        need = f"two or more different sentences of {'several' if m == 1 else f'over {m}'} words"
+        raise EmphError(f"{name}: training needs {need}, not {distinct}")
+    if all(len(set(sentence.gold)) == 1 for sentence in scorable):
+        cause = "no word is emphasised more than the others in its sentence"
+        raise EmphError(f"{name}: {cause}; check the labels")
+    return scorable
+
+
+def hold_out(
+    sentences: list[Sentence], name: str, m: int = 1
+) -> tuple[list[Sentence], list[Sentence]]:
+    """The sentences to train on, and about a tenth to score. Repeats stay on one side."""
+    scorable = _scorable(sentences, name, m)
+    folds = assign_folds(scorable, min(_FOLDS, len({s.repeat_key for s in scorable})))
+    held = {s.repeat_key for s, fold in zip(scorable, folds, strict=True) if fold == 0}
+    kept = [sentence for sentence in sentences if sentence.repeat_key not in held]
+    return kept, [sentence for sentence in sentences if sentence.repeat_key in held]
+
+
+def _warn_of_repeats(sentences: list[Sentence], held_out: list[Sentence]) -> None:
+    seen = {sentence.repeat_key for sentence in sentences}
+    if repeats := sum(sentence.repeat_key in seen for sentence in held_out):
+        _say(f"{repeats} of dev's {len(held_out)} sentences are trained on too, which flatters it")
+
+
+def _target(folder: Path, overwrite: bool) -> Path:
+    """Try the nearest folder that exists, so that a failed training leaves nothing behind."""
+    try:
+        TemporaryFile(dir=next(p for p in (folder, *folder.parents) if os.path.lexists(p))).close()
+    except OSError as error:
+        raise EmphError(f"cannot write to {folder}: {error.strerror or error}") from error
+    target = folder / MODEL_FILE
+    if target.is_dir():
+        raise EmphError(f"cannot write {target}: it is a folder")
+    if target.exists() and not overwrite:
+        advice = "choose another folder, or add --overwrite to replace it"
+        raise EmphError(f"{target} already exists; {advice}")
+    return target
+
+
+def _fit_layers(recipe: Recipe) -> Recipe:
+    """On a backbone that lacks a layer which the recipe names, read its highest layers instead."""
+    from emph_utils.model.backbones import load_config
+
+    depth = load_config(recipe.backbone).num_hidden_layers
+    if max(map(abs, recipe.layers)) <= depth:
+        return recipe
+    layers = tuple(range(1, depth + 1))[-len(recipe.layers) :]
+    _say(
+        f"{recipe.backbone} has {depth} layers, "
+        f"so layers {layers} are read in place of {recipe.layers}"
+    )
+    return replace(recipe, layers=layers)
+
+
+def _train(
+    recipe: Recipe,
+    sentences: list[Sentence],
+    held_out: list[Sentence],
+    seed: int,
+    ms: Sequence[int],
+) -> "Training":
     from emph_utils.model._device import describe, fastest_precision, pick_device, unused_gpu
     from emph_utils.model.training import train
 
-    device, recipe = pick_device(), _fit_layers(recipe)
+    device = pick_device()
     sizes = f"{len(sentences)} sentences, with {len(held_out)} held out"
     precision = "float32" if device.type == "cpu" else fastest_precision(device)
     _say(f"Training {recipe.backbone} on {sizes} ({describe(device)}, {precision})")
@@ -89,54 +180,23 @@ def _train(recipe: Recipe, sentences: list[Sentence], held_out: list[Sentence]) 
             recipe,
             sentences,
             held_out,
+            seed=seed,
             precision=precision,
             keep_best=recipe.patience is not None,
             on_progress=lambda share: bar.update(share - bar.n),
+            ms=ms,
         )
 
 
-def hold_out(sentences: list[Sentence], name: str) -> tuple[list[Sentence], list[Sentence]]:
-    """The sentences to train on, and about a tenth to score. Repeats stay on one side."""
-    if sentences[0].probabilities is None:
-        need = "each word needs annotators' tags (B|I|O) or a probability"
-        raise EmphError(f"{name}: no labels to learn from; {need}")
-    scorable = [sentence for sentence in sentences if len(sentence) > 1]  # Match_m skips the rest
-    distinct = len({sentence.repeat_key for sentence in scorable})
-    if distinct < 2:
-        need = "two or more different sentences of several words"
-        raise EmphError(f"{name}: training needs {need}, not {distinct}")
-    if all(len(set(sentence.gold)) == 1 for sentence in scorable):
-        cause = "no word is emphasised more than the others in its sentence"
-        raise EmphError(f"{name}: {cause}; check the labels")
-    folds = assign_folds(scorable, min(_FOLDS, distinct))
-    held = {s.repeat_key for s, fold in zip(scorable, folds, strict=True) if fold == 0}
-    kept = [sentence for sentence in sentences if sentence.repeat_key not in held]
-    return kept, [sentence for sentence in sentences if sentence.repeat_key in held]
-
-
-def _check_writable(folder: Path) -> None:
-    """Try the nearest folder that exists, so that a failed training leaves nothing behind."""
-    try:
-        TemporaryFile(dir=next(p for p in (folder, *folder.parents) if os.path.lexists(p))).close()
-    except OSError as error:
-        raise EmphError(f"cannot write to {folder}: {error.strerror or error}") from error
-
-
-def _fit_layers(recipe: Recipe) -> Recipe:
-    """On a backbone that lacks a layer which the recipe names, read its highest layers instead."""
-    from emph_utils.model.backbones import load_config
-
-    if max(recipe.layers) < 0:
-        return recipe
-    depth = load_config(recipe.backbone).num_hidden_layers
-    if max(recipe.layers) <= depth:
-        return recipe
-    layers = tuple(range(1, depth + 1))[-len(recipe.layers) :]
-    _say(
-        f"{recipe.backbone} has {depth} layers, "
-        f"so layers {layers} are read in place of {recipe.layers}"
-    )
-    return replace(recipe, layers=layers)
+def _say_score(
+    title: str, sentences: list[Sentence], scores: Sequence[Scores], ms: Sequence[int]
+) -> None:
+    table = match_table([sentence.gold for sentence in sentences], scores, ms)
+    found = estimate(table, [sentence.repeat_key for sentence in sentences])
+    interval = "too few sentences for an interval"
+    if found.low <= found.high:  # not NaN
+        interval = f"95% interval {max(found.low, 0):.4f} to {min(found.high, 1):.4f}"
+    _say(f"{title}: {task_score(table):.4f} ({interval})")
 
 
 def _say(message: str) -> None:

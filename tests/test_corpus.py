@@ -12,7 +12,8 @@ import pooch
 import pytest
 
 from emph_utils import corpus as module
-from emph_utils.corpus import corpus_at_hand, load_corpus, load_sample
+from emph_utils._io import download
+from emph_utils.corpus import corpus_at_hand, load_corpus, load_sample, load_slides
 from emph_utils.errors import CorpusUnavailableError
 
 FILES = {
@@ -119,10 +120,22 @@ def test_a_mirror_in_either_layout(server, monkeypatch, layout):
 def test_a_bad_download_says_why_and_leaves_nothing(server, monkeypatch, fault, why):
     server.fault = fault
     if fault == "silent":
-        monkeypatch.setattr(module, "_TIMEOUT_SECONDS", 0.1)
+        monkeypatch.setattr(download, "_TIMEOUT_SECONDS", 0.1)
     with pytest.raises(CorpusUnavailableError, match=f"(?s){why}.*by hand.*EMPH_DATA_DIR"):
         load_corpus()
     assert contents(server.cache) == {}
+
+
+def test_the_slides_are_downloaded_by_sha256_too(server, monkeypatch):
+    server.files = {"p1.txt": b"S-0-0-0\tAims\tB|O\t1|0|1\t0.5\t\n"}
+    digest = hashlib.sha256(server.files["p1.txt"]).hexdigest()
+    monkeypatch.delenv("EMPH_SLIDES_DIR", raising=False)
+    monkeypatch.setattr(module, "_SLIDES_SOURCE", server.url)
+    monkeypatch.setattr(module, "_SLIDES_SHA256", {"p1.txt": digest})
+    assert texts(load_slides()) == ["Aims"]
+    monkeypatch.setattr(module, "_SLIDES_SHA256", {"p1.txt": "0" * 64})
+    with pytest.raises(CorpusUnavailableError, match=r"(?s)wrong sha256.*EMPH_SLIDES_DIR"):
+        load_slides()
 
 
 def test_a_busy_server_is_tried_again(server):

@@ -1,11 +1,14 @@
 """The manual's figures are those in data/tables, its links lead somewhere, and its examples run."""
 
 import re
+import shlex
+import shutil
 
 import pandas as pd
 import pytest
 
 from emph_utils import Emphasizer, paths
+from emph_utils.cli import main
 from emph_utils.model.checkpoint import read_model
 from emph_utils.recipes import ADAPTER, Recipe
 
@@ -92,6 +95,19 @@ def test_python_examples_run(page, printed, tmp_path, monkeypatch, capsys):
     (example,) = re.findall(r"```python\n(.*?)```", text(page), re.S)
     exec(example, {})
     assert printed in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_your_own_experiment_goes_from_a_file_to_a_table(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(paths.SAMPLE / "train.txt", "posters.tsv")
+    program, command = re.findall(r"```\w+\n(.*?)```", text("docs/experiments.md"), re.S)
+    exec(program, names := {})
+    capsys.readouterr()
+    assert main(shlex.split(command)[1:]) == 0
+    found = re.findall(r"\\texttt\{(.*)\.txt\} & \$(.*?)\$", capsys.readouterr().out)
+    scores = names["results"].table()["score"]
+    assert found == [(name, f"{score:.4f}") for name, score in scores.items()]
 
 
 @pytest.mark.slow

@@ -34,6 +34,7 @@ def run(folders, tmp_path, monkeypatch):
     sample = load_sample()
     corpus = Corpus(sample.train[::6], sample.dev[:12], sample.test[:6])
     monkeypatch.setattr(Profile, "load_corpus", lambda _: corpus)
+    monkeypatch.setattr("emph_utils.corpus.load_slides", lambda: Corpus(sample.train[::8]))
     monkeypatch.setattr(paths, "RECORDED_RUNS", tmp_path)
     monkeypatch.setenv("EMPH_PRECISION", "float32")
 

@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
 from emph_utils.sentence import Sentence
 
 ARCHITECTURES = ("bert", "roberta", "xlm-roberta", "albert", "ernie")
+OTHERS = ("deberta-v2", "electra", "distilbert", "modernbert", "mpnet", "xlm")  # the padded path
 LOUD = ("free", "sale", "today")
 QUIET = ("the", "of", "and", "at", "our", "shop", "is", "for", "Cafe", "#mud", "open")
 
@@ -38,7 +39,15 @@ def save_backbone(folder, architecture, dropout=0.1, depth=4, positions=130):
     special = {"cls_token": "<s>", "sep_token": "</s>", "pad_token": "<pad>", "unk_token": "<unk>"}
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(folder)
 
-    extra = {"albert": {"embedding_size": 8}, "ernie": {"use_task_id": True}}.get(architecture, {})
+    extra = {
+        "albert": {"embedding_size": 8},
+        "ernie": {"use_task_id": True},
+        "electra": {"embedding_size": 8},
+        "deberta-v2": {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]},
+        "distilbert": {"hidden_dim": 32},
+        "xlm": {"pad_index": 1},
+        "modernbert": {"local_attention": 4},
+    }.get(architecture, {})
     config = AutoConfig.for_model(
         architecture,
         vocab_size=len(tokens),
@@ -47,7 +56,7 @@ def save_backbone(folder, architecture, dropout=0.1, depth=4, positions=130):
         num_hidden_layers=depth,
         num_attention_heads=2,
         max_position_embeddings=positions,
-        type_vocab_size=1 if roberta else 2,
+        type_vocab_size=1 if roberta or architecture == "xlm" else 2,
         pad_token_id=1,
         hidden_dropout_prob=dropout,
         attention_probs_dropout_prob=dropout,

@@ -77,7 +77,7 @@ def check_record(run: Run, found: Record) -> None:
             )
     elif run.held_out:
         score, logged = (
-            task_score(matches(run.held_out, found.predictions(run))),
+            task_score(matches(run.held_out, found.predictions(run), run.ms)),
             found.curve["held_out_score"][-1],
         )
         if abs(score - logged) > _ROUNDING:

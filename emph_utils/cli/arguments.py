@@ -51,6 +51,13 @@ def names(text: str) -> list[str]:
     return found
 
 
-def values_of_m(text: str) -> list[int]:
-    """Such a list of whole numbers, each once."""
-    return list(dict.fromkeys(map(whole_number(1), items(text))))
+def add_m(parser: argparse.ArgumentParser) -> None:
+    """The option of every command that scores."""
+
+    def values(text: str) -> list[int]:
+        return list(dict.fromkeys(map(whole_number(1), items(text))))
+
+    usual = "1,2,3,4"
+    parser.add_argument(
+        "--m", type=values, default=usual, metavar=usual, help="how many top words to compare"
+    )

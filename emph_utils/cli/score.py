@@ -4,8 +4,7 @@ import json
 import math
 from argparse import ArgumentParser, Namespace
 
-from emph_utils.cli.arguments import Commands, add_encoding, values_of_m
-from emph_utils.errors import EmphError
+from emph_utils.cli.arguments import Commands, add_encoding, add_m
 
 
 def add_to(commands: Commands) -> ArgumentParser:
@@ -18,13 +17,7 @@ def add_to(commands: Commands) -> ArgumentParser:
         metavar="PREDICTIONS",
         help="id, word and score on each line; - is standard input",
     )
-    add(
-        "--m",
-        type=values_of_m,
-        default="1,2,3,4",
-        metavar="1,2,3,4",
-        help="how many top words to compare",
-    )
+    add_m(parser)
     add("--json", action="store_true", help="print one JSON object")
     add_encoding(parser)
     return parser
@@ -32,13 +25,10 @@ def add_to(commands: Commands) -> ArgumentParser:
 
 def run(a: Namespace) -> None:
     """Read both files, and print what `score` gives."""
-    from emph_utils.formats import read_predictions, read_sentences
+    from emph_utils.formats import read_labelled, read_predictions
     from emph_utils.metrics import score
 
-    gold = read_sentences(a.gold, encoding=a.encoding)
-    if gold[0].probabilities is None:
-        cause = "no tags or probabilities to score against; the gold file comes first"
-        raise EmphError(f"{a.gold}: {cause}")
+    gold = read_labelled(a.gold, encoding=a.encoding)
     predictions = read_predictions(a.predictions, gold, encoding=a.encoding)
     scores = score([sentence.gold for sentence in gold], predictions, a.m)
     if a.json:

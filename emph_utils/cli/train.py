@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from emph_utils.cli.arguments import Commands, add_encoding, whole_number
+from emph_utils.cli.arguments import Commands, add_encoding, add_m, whole_number
 from emph_utils.recipes import ADAPTER, BEST, ERNIE, FPAI, MAX_EPOCHS
 
 _RECIPES = {"fpai": FPAI, "ernie": ERNIE, "best": BEST}
@@ -14,8 +14,9 @@ def add_to(commands: Commands) -> ArgumentParser:
     """Declare the command and its options."""
     parser = commands.add_parser("train", help="train a model on your own labelled file")
     add = parser.add_argument
-    add("file", metavar="FILE", help="one word a line, with annotators' tags or a probability")
+    add("files", nargs="+", metavar="FILE", help="one word a line, with tags or a probability")
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for the model")
+    add("--dev", metavar="FILE", help="the sentences to score (default: hold out a tenth)")
     add("--recipe", choices=_RECIPES, help="default: the shipped model's, a small adapter")
     add(
         "--backbone",
@@ -23,6 +24,8 @@ def add_to(commands: Commands) -> ArgumentParser:
         help="an encoder on the Hugging Face hub, or a folder (default: the recipe's)",
     )
     add("--epochs", type=whole_number(1, MAX_EPOCHS), metavar="N", help="default: the recipe's")
+    add("--seed", type=whole_number(0, 2**32 - 1), default=0, metavar="N", help="default: 0")
+    add_m(parser)
     add("--overwrite", action="store_true", help="replace a model that is already in DIR")
     add_encoding(parser)
     return parser
@@ -36,5 +39,14 @@ def run(a: Namespace) -> None:
     recipe = replace(
         recipe, backbone=a.backbone or recipe.backbone, epochs=a.epochs or recipe.epochs
     )
-    score = train_file(a.file, a.out, recipe, overwrite=a.overwrite, encoding=a.encoding)
+    score = train_file(
+        a.files,
+        a.out,
+        recipe,
+        dev=a.dev,
+        seed=a.seed,
+        ms=a.m,
+        overwrite=a.overwrite,
+        encoding=a.encoding,
+    )
     print(f"held-out score {score:.6f}")

@@ -13,6 +13,7 @@ from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.utils import logging as hub_logging
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers.models.auto import modeling_auto
 from transformers.utils import logging
 
 from emph_utils.errors import BackboneUnavailableError
@@ -20,7 +21,7 @@ from emph_utils.model.puzzle import Tokenizer
 
 __all__ = ["load_tokenizer"]
 
-ARCHITECTURES = ("bert", "roberta", "xlm-roberta", "albert", "ernie")
+ARCHITECTURES = ("bert", "roberta", "xlm-roberta", "albert", "ernie")  # these take the packed path
 _downloaded: set[tuple[str, str | None]] = set()
 
 # Or a repository with only .bin weights would start a thread that asks the hub to convert them.
@@ -80,13 +81,21 @@ def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
     return tokenizer
 
 
+def _is_encoder(config: Any) -> bool:
+    """In a decoder, no word sees those after it. XLNet is listed as one, but sees both ways."""
+    kind, auto = config.model_type, modeling_auto
+    decodes = kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and kind != "xlnet"
+    encodes = kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES or kind in ARCHITECTURES
+    return not config.is_encoder_decoder and (encodes or not decodes)
+
+
 def load_backbone(name: str, revision: str | None = None) -> Any:
-    """The stock transformers model, in float32, with eager attention and no pooler."""
+    """The stock transformers model, in float32, with eager attention."""
     config, commit = load_config(name, revision), backbone_revision(name, revision)
     with _loading(name):
-        if config.model_type not in ARCHITECTURES:
-            supported = f"only {', '.join(ARCHITECTURES)} are supported"
-            raise ValueError(f"it is a {config.model_type} model, and {supported}")
+        if not _is_encoder(config):
+            raise ValueError(f"it is a {config.model_type} model, which is not an encoder")
+        options = {"add_pooling_layer": False} if config.model_type in ARCHITECTURES else {}
         try:
             model, loaded = AutoModel.from_pretrained(
                 name,
@@ -96,12 +105,12 @@ def load_backbone(name: str, revision: str | None = None) -> Any:
                 attn_implementation="eager",
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,  # so that they are listed, and refused below
-                add_pooling_layer=False,
+                **options,
             )
         except (SafetensorError, UnpicklingError, EOFError, RuntimeError) as error:
             raise ValueError(f"its weights are cut off or damaged ({error})") from error
-        random = sorted([*loaded["missing_keys"], *(key[0] for key in loaded["mismatched_keys"])])
-        if random:
+        keys = [*loaded["missing_keys"], *(key[0] for key in loaded["mismatched_keys"])]
+        if random := sorted(key for key in keys if not key.startswith("pooler.")):
             raise ValueError(
                 f"its weights do not match its config.json: {len(random)} are missing or of "
                 f"another shape, such as {random[0]}"

@@ -7,20 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from emph_utils._io.files import write_atomically
+from emph_utils._io.saved import FORMAT_VERSION, model_file, read_about, read_recipe
 from emph_utils.errors import EmphError
 from emph_utils.model.encoder import ADAPTER_SCALE
 from emph_utils.model.network import Network
-from emph_utils.recipes import Recipe
 
 __all__ = ["load_model", "save_model"]
 
-FORMAT_VERSION = 1
-MODEL_FILE = "model.safetensors"  # its name inside a model's folder
 _WORDS = "encoder.embeddings.word_embeddings"
 _STORED_NAMES = {".lora_A.default.weight": ".adapter_down", ".lora_B.default.weight": ".adapter_up"}
 
@@ -48,37 +45,16 @@ def save_model(network: Network, path: Path, notes: Mapping[str, Any] | None = N
 
 def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """What a model's file or folder says about itself, and its tensors. No backbone is loaded."""
-    path = path / MODEL_FILE if path.is_dir() else path
-    if not path.is_file():
-        raise EmphError(f"There is no model at {path}. `emph train` makes one.")
-    try:
-        with safe_open(path, "pt") as file:
-            about = json.loads(file.metadata()["emph"])
-            if about["format_version"] <= FORMAT_VERSION:
-                return about, {name: file.get_tensor(name) for name in list(file.keys())}
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise EmphError(f"{path} is damaged, or is not a model that `emph train` saved.") from error
-    raise EmphError(
-        f"The model {path} has format {about['format_version']}, "
-        f"and this release reads up to {FORMAT_VERSION}. "
-        "Upgrade emph-utils."
-    )
+    return read_about(path), load_file(model_file(path))
 
 
 @torch.no_grad()
 def load_model(path: Path) -> Network:
     """A network for prediction, on the CPU. Adapters are merged in, so they cost no time."""
-    about, tensors = read_model(path)
-    try:
-        recipe = Recipe(**about["recipe"])
-    except TypeError as error:
-        raise EmphError(
-            f"The model {path} has a setting that this release lacks. Upgrade emph-utils."
-        ) from error
+    recipe, (about, tensors) = read_recipe(path), read_model(path)
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random stream
-        network = Network(
-            replace(recipe, adapter_rank=0), about["backbone_revision"]
-        ).requires_grad_(False)
+        network = Network(replace(recipe, adapter_rank=0), about["backbone_revision"])
+    network.requires_grad_(False)
     network.recipe = recipe
     try:
         for name in sorted(

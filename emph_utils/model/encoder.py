@@ -23,6 +23,15 @@ _ROW_MULTIPLE = 16
 ADAPTER_SCALE = 2  # a weight becomes W + 2·up·down; saved models depend on this
 
 
+def layers_read(recipe: Recipe, depth: int) -> list[int]:
+    """The recipe's layers, counted from the bottom."""
+    if any(abs(layer) > depth for layer in recipe.layers):
+        raise EmphError(
+            f"The recipe reads layers {recipe.layers}, but {recipe.backbone} has {depth}."
+        )
+    return [layer if layer > 0 else depth + 1 + layer for layer in recipe.layers]
+
+
 class _TunedRows(nn.Module):
     """An embedding table in which only some rows learn. Adam would never move the others anyway."""
 
@@ -57,11 +66,7 @@ class Encoder(nn.Module):
         self.config = config = backbone.config
         config._attn_implementation = "emph_packed"
         depth = config.num_hidden_layers
-        if any(abs(layer) > depth for layer in recipe.layers):
-            raise EmphError(
-                f"The recipe reads layers {recipe.layers}, but {recipe.backbone} has {depth}."
-            )
-        self.read = [layer if layer > 0 else depth + 1 + layer for layer in recipe.layers]
+        self.read = layers_read(recipe, depth)
         top = max(self.read)
         self.frozen_depth = -1 if recipe.tuned_layers is None else max(top - recipe.tuned_layers, 0)
         self.frozen_depths = sorted(
@@ -82,12 +87,13 @@ class Encoder(nn.Module):
             self.projection = nn.Identity()
             layers = list(backbone.encoder.layer[:top])
         self.layers = nn.ModuleList(layers)
+        self.stages = [nn.ModuleList([self.embeddings, self.projection]), *layers]  # bottom up
         accelerate(self)
 
         self.requires_grad_(self.frozen_depth < 0 and not recipe.adapter_rank)
         tuned = nn.ModuleList(layers[max(self.frozen_depth, 0) :])
         if recipe.adapter_rank and tuned:
-            _add_adapters(tuned, recipe.adapter_rank)
+            add_adapters(tuned, recipe.adapter_rank)
         else:
             tuned.requires_grad_(True)
 
@@ -106,16 +112,20 @@ class Encoder(nn.Module):
                 module.eval()
         return self
 
+    def _embed(self, ids: Tensor, types: Tensor, positions: Tensor) -> Tensor:
+        embedded = self.embeddings(
+            input_ids=ids,
+            token_type_ids=types.clamp(max=self.config.type_vocab_size - 1),
+            position_ids=positions + self.first_position,
+        )
+        return self.projection(embedded)
+
     def _climb(
         self, batch: Batch, states: dict[int, Tensor], depth: int, words_only: bool = False
     ) -> dict[int, Tensor]:
         if not states:
-            embedded = self.embeddings(
-                input_ids=batch.ids[None],
-                token_type_ids=batch.types[None].clamp(max=self.config.type_vocab_size - 1),
-                position_ids=batch.positions[None] + self.first_position,
-            )
-            states = {0: self.projection(embedded)[0]}
+            inputs = batch.ids[None], batch.types[None], batch.positions[None]
+            states = {0: self._embed(*inputs)[0]}
         tokens = len(batch.ids)
         x = _rounded_up(states[max(states)])[None]
         folding = Folding(batch.token_grid, self.config.num_attention_heads, x.shape[1])
@@ -173,7 +183,8 @@ def _only_at(tokens: Tensor, layer: Any, x: Tensor, folding: Folding) -> Tensor:
     return layer.output.LayerNorm(layer.output.dropout(fed) + x)[None]
 
 
-def _add_adapters(layers: nn.ModuleList, rank: int) -> None:
+def add_adapters(layers: nn.ModuleList, rank: int) -> None:
+    """Give each of their linear maps a low-rank adapter, and tune nothing else of them."""
     from peft import (  # slow to import, and most recipes have no adapters
         LoraConfig,
         inject_adapter_in_model,

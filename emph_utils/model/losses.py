@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from emph_utils.errors import EmphError
 from emph_utils.model.batch import Batch, Grid
-from emph_utils.recipes import Recipe
+from emph_utils.recipes import Loss, Recipe
 
 __all__ = ["kl_loss", "listwise_loss", "mse_loss", "pairwise_ranking_loss"]
 
@@ -56,12 +56,23 @@ def listwise_loss(logits: Tensor, targets: Tensor, grid: Grid) -> Tensor:
 LOSSES = {"kl": kl_loss, "mse": mse_loss}  # by `Recipe.loss`
 
 
+def _own_loss(loss: Loss, logits: Tensor, targets: Tensor, grid: Grid) -> Tensor:
+    if loss.function is None:
+        raise EmphError(f"To train with the loss {loss.name!r}, give its Loss the function again.")
+    sizes = grid.filled.sum(1).tolist() if loss.per_sentence else len(logits)
+    values = list(map(loss.function, logits.split(sizes), targets.split(sizes)))
+    if not all(isinstance(value, Tensor) and value.numel() == 1 for value in values):
+        raise EmphError(f"The loss {loss.name!r} must return one number, as a tensor: take a mean.")
+    return torch.stack(values).mean()
+
+
 def recipe_loss(recipe: Recipe, logits: Tensor, targets: Tensor, batch: Batch) -> Tensor:
     """The recipe's loss for each word, plus its ranking losses by their weights."""
-    if recipe.loss not in LOSSES:
-        raise EmphError(f"The loss {recipe.loss!r} is not in model/losses.py's LOSSES.")
-    loss = LOSSES[recipe.loss](logits, targets)
     grid = batch.subword_grid if recipe.fusion == "none" else batch.word_grid
+    if isinstance(recipe.loss, Loss):
+        loss = _own_loss(recipe.loss, logits, targets, grid)
+    else:
+        loss = LOSSES[recipe.loss](logits, targets)
     if recipe.pairwise_weight:
         loss = loss + recipe.pairwise_weight * pairwise_ranking_loss(logits, targets, grid)
     if recipe.listwise_weight:

@@ -11,7 +11,13 @@ from torch import Tensor, nn
 
 from emph_utils.errors import BackboneUnavailableError, EmphError
 from emph_utils.model._device import repeatable
-from emph_utils.model.backbones import backbone_revision, load_backbone, load_tokenizer
+from emph_utils.model._padded import PaddedEncoder
+from emph_utils.model.backbones import (
+    ARCHITECTURES,
+    backbone_revision,
+    load_backbone,
+    load_tokenizer,
+)
 from emph_utils.model.batch import Batch, pack
 from emph_utils.model.encoder import Encoder
 from emph_utils.model.head import Head
@@ -43,7 +49,8 @@ class Network(nn.Module):
             )
         self.input_format = InputFormat(tokenizer, recipe.query, recipe.pair_format)
         self.head = Head(recipe, backbone.config.hidden_size)
-        self.encoder = Encoder(backbone, recipe)
+        kind: Any = Encoder if backbone.config.model_type in ARCHITECTURES else PaddedEncoder
+        self.encoder: Encoder = kind(backbone, recipe)
         self.cache: FrozenStates | None = None
         self.eval()
 

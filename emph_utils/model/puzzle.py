@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from emph_utils.errors import EmphError
 from emph_utils.sentence import composed
 
 __all__ = ["Encoded", "InputFormat", "one_pass_encode", "puzzle_encode"]
@@ -46,7 +47,7 @@ class InputFormat:
         self, tokenizer: Tokenizer, query: str | None = None, pair_format: str = "tokenizer"
     ) -> None:
         self.tokenizer = tokenizer
-        self._unknown, self._special = tokenizer.unk_token_id, set(tokenizer.all_special_ids)
+        self._unknown, self._special = tokenizer.unk_token_id or 0, set(tokenizer.all_special_ids)
         # The tokenizer lays out a stand-in sentence once; real ones take its place.
         texts = (query, "a") if query else ("a",)
         layout = tokenizer(*texts, split_special_tokens=True, return_token_type_ids=True)
@@ -55,6 +56,8 @@ class InputFormat:
         self._before, self._after = tokens[: slot[0]], tokens[slot[-1] + 1 :]
         self._type = tokens[slot[0]][1]
         if query and pair_format == "paper":
+            if tokenizer.cls_token_id is None or layout.sequence_ids()[0] is not None:
+                raise EmphError('A recipe\'s pair_format="paper" needs a start token such as <s>.')
             first_segment = layout.sequence_ids().index(None, 1) + 1  # <s> A </s>
             self._before = [*tokens[:first_segment], (tokenizer.cls_token_id, self._type)]
 

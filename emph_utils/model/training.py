@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 
 from emph_utils.errors import EmphError
 from emph_utils.labels import softmax_labels
-from emph_utils.metrics import match_table, task_score
+from emph_utils.metrics import TASK_MS, match_table, task_score
 from emph_utils.model._device import (
     is_out_of_memory,
     pick_device,
@@ -81,7 +81,7 @@ def make_optimizer(network: Network) -> torch.optim.Adam:
     """Adam over the tuned weights, with the recipe's rate for each layer and for the output."""
     recipe, head, encoder = network.recipe, network.head, network.encoder
     rates: dict[Tensor, float] = dict.fromkeys(network.parameters(), recipe.learning_rate)
-    stages = [nn.ModuleList([encoder.embeddings, encoder.projection]), *encoder.layers]
+    stages = encoder.stages
     for n, stage in enumerate(stages, start=1):  # ALBERT's shared layer ends with the top's rate
         rate = recipe.learning_rate * recipe.layer_decay ** (len(stages) - n)
         rates |= dict.fromkeys(stage.parameters(), rate)
@@ -139,16 +139,17 @@ def _draw_epochs(network: Network, sentences: Sequence[Sentence], seed: int) -> 
     return epochs
 
 
-def _validate(
-    training: Training, held_out: Sequence[Sentence], examples: Sequence[Example]
+def validate(
+    training: Training, held_out: Sequence[Sentence], examples: Sequence[Example], ms: Sequence[int]
 ) -> None:
+    """Predict the held-out sentences, and log the scores."""
     predictions = training.network.predict([encoded for encoded, _ in examples])
     errors = np.concatenate(predictions) - np.concatenate([targets for _, targets in examples])
     if not np.isfinite(errors).all():
         raise EmphError("Training diverged: the model's scores are NaN. Lower the learning rate.")
     training.held_out_predictions.append(predictions)
     training.held_out_scores.append(
-        task_score(match_table([s.gold for s in held_out], predictions))
+        task_score(match_table([s.gold for s in held_out], predictions, ms))
     )
     training.held_out_losses.append(float(np.mean(errors**2)))
 
@@ -197,8 +198,9 @@ def train(
     keep_best: bool = False,
     on_progress: Callable[[float], None] = lambda share: None,
     state_file: Path | None = None,
+    ms: Sequence[int] = TASK_MS,
 ) -> Training:
-    """Train a recipe, scoring `held_out` after each epoch.
+    """Train a recipe, scoring `held_out` after each epoch by Match_m over `ms`.
 
     `cache` may be shared by recipes whose frozen part is the same. `on_progress` gets the share
     of steps done.
@@ -249,7 +251,7 @@ def train(
                     f"Training diverged: the loss is NaN in epoch {epoch}. Lower the learning rate."
                 )
             if held_out:
-                _validate(training, held_out, held_out_examples)
+                validate(training, held_out, held_out_examples, ms)
                 if keep_best and training.best_epoch == epoch:
                     training.best_tensors = (
                         network.trained_tensors() if epoch < recipe.epochs else None

@@ -4,18 +4,22 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 
 from emph_utils import paths
+from emph_utils._io.saved import model_file, read_recipe
+from emph_utils.corpus import Corpus
 from emph_utils.errors import EmphError
-from emph_utils.recipes import ERNIE, FPAI, MAX_FOLDS, MAX_SEEDS, Recipe
+from emph_utils.metrics import TASK_MS
+from emph_utils.recipes import ERNIE, FPAI, MAX_FOLDS, MAX_SEEDS, Loss, Recipe
 from emph_utils.study._runner.attempts import as_recorded, attempts
 from emph_utils.study._runner.planning import ask_for, records_at_hand
 from emph_utils.study._runner.work import training_forbidden
 from emph_utils.study.profiles import choose_profile, long_run_precision, requested_precision
 from emph_utils.study.records import Store
 from emph_utils.study.results import OWN_NOISE_SEEDS, Results, repeat_groups
-from emph_utils.study.runs import Grid, Run, fold_runs, map_grid, runs_of
+from emph_utils.study.runs import Grid, Run, Sentences, fold_runs, map_grid, runs_of
 from emph_utils.study.statistics import RunNoise, run_noise
 
 __all__ = ["Lab"]
@@ -32,16 +36,33 @@ def _check_counts(folds: int | None, seeds: int | None) -> None:
             raise EmphError(f"{name} must be a whole number from {least} to {most}, not {value!r}.")
 
 
-def _check_experiment(recipes: Mapping[str, Recipe], folds: int | None, seeds: int | None) -> None:
+def _check_experiment(
+    recipes: Mapping[str, Recipe | Path], folds: int | None, seeds: int | None
+) -> None:
     if not recipes:
         raise EmphError("An experiment needs at least one recipe.")
     _check_counts(folds, seeds)
+    functions: dict[Loss, object] = {}
+    for recipe in recipes.values():
+        loss = getattr(recipe, "loss", None)
+        if isinstance(loss, Loss) and functions.setdefault(loss, loss.function) != loss.function:
+            raise EmphError(f"Two functions are both {loss}. Give each its own name or version.")
+
+
+def _checked_ms(ms: Sequence[int], corpus: Corpus) -> tuple[int, ...]:
+    if not (isinstance(ms, Collection) and len(ms) and all(isinstance(m, Integral) for m in ms)):
+        raise EmphError(f"ms must be whole numbers, such as (1, 5, 10), not {ms!r}.")
+    longest = max(map(len, corpus.train), default=0)
+    if not 1 <= min(ms) < longest:
+        raise EmphError(f"ms must start from 1, and below the longest sentence's {longest} words.")
+    return tuple(sorted(set(map(int, ms))))
 
 
 class Lab:
     """Experiments under one profile. New records go to `out`/runs.
 
     `fresh` sets the shipped records aside. `folds` and `seeds` override those of every experiment.
+    `corpus` replaces the profile's, and `ms` are the values of m that its score averages over.
     """
 
     def __init__(
@@ -52,10 +73,16 @@ class Lab:
         fresh: bool = False,
         folds: int | None = None,
         seeds: int | None = None,
+        corpus: Corpus | None = None,
+        ms: Sequence[int] = TASK_MS,
     ) -> None:
         _check_counts(folds, seeds)
-        self.profile = choose_profile(profile)
-        self.corpus = self.profile.load_corpus()
+        self.profile = choose_profile(profile, "cpu" if corpus else None)
+        self._replays = self.profile.name == "cpu" and corpus is None
+        if corpus:
+            self.profile = replace(self.profile, caption=f"{self.profile.name} profile")
+        self.corpus = corpus or self.profile.load_corpus()
+        self.ms = _checked_ms(ms, self.corpus)
         self.out = Path(out).expanduser().absolute()
         self._fresh, self._folds, self._seeds = fresh, folds, seeds
 
@@ -65,7 +92,7 @@ class Lab:
 
     def cross_validate(
         self,
-        recipes: Mapping[str, Recipe],
+        recipes: Mapping[str, Recipe | Path],
         *,
         folds: int | None = None,
         seeds: int | None = None,
@@ -77,6 +104,8 @@ class Lab:
         Folds and seeds default to the profile's. `optional` names some recipes, or is True for all.
         Under `cpu` these are "not run" unless their runs ship with the project or
         `emph reproduce --train-all` has trained them.
+
+        A saved model's path may stand for a recipe. That model is scored untouched.
         """
         return self._results(
             self._grids(recipes, folds, seeds, self.profile.pools_dev), fresh, optional
@@ -111,7 +140,9 @@ class Lab:
         To stop early, it holds out an eighth of train.
         """
         _check_experiment(recipes, None, seeds)
-        train, splits = self.corpus.train, {"dev": self.corpus.dev, "test": self.corpus.test}
+        train, splits = self.corpus.train, self._splits("dev", "test")
+        if not splits:
+            raise EmphError("This corpus has neither dev nor test to predict: use cross_validate.")
 
         def one(recipe: Recipe, seed: int) -> Run:
             if recipe.pseudo_labels != "none":
@@ -119,8 +150,8 @@ class Lab:
                     "Pseudo labels come from fold models: use fold_ensembles or cross_validate."
                 )
             if recipe.patience:
-                return fold_runs(recipe, train, 8, seed, splits)[0]
-            return Run(recipe, train, seed=seed, splits=splits)
+                return fold_runs(recipe, train, 8, seed, splits, ms=self.ms)[0]
+            return Run(recipe, train, seed=seed, splits=splits, ms=self.ms)
 
         grids: dict[str, Grid] = {}
         for name, recipe in recipes.items():
@@ -151,14 +182,14 @@ class Lab:
         """Cross-validation over train and dev together, under one seed. Every model predicts test.
 
         The lab's `folds` and `seeds` do not apply. A fold that collapses to a constant is retried
-        once, and the row "NAME, first attempts" keeps the collapse. Under `cpu`, only
-        `emph reproduce --train-all` trains these runs. Never score them on dev.
+        once, and the row "NAME, first attempts" keeps the collapse. Under `cpu`, on the task's
+        corpus, only `emph reproduce --train-all` trains these runs. Never score them on dev.
         """
         _check_experiment(recipes, folds, None)
-        pooled, splits = self.corpus.train + self.corpus.dev, {"test": self.corpus.test}
+        pooled, splits = self.corpus.train + self.corpus.dev, self._splits("test")
         rows = {}
         for name, recipe in recipes.items():
-            runs = fold_runs(recipe, pooled, folds, 0, splits)
+            runs = fold_runs(recipe, pooled, folds, 0, splits, ms=self.ms)
             rows[name] = [run.predicting for run in (runs[:1] if first_fold else runs)]
 
         store, asked = self.store(), set[str]()
@@ -168,7 +199,7 @@ class Lab:
             if asked.issuperset(run.key for run in runs):
                 return Results(grids, records_at_hand(grids, store), None)
             asked.update(run.key for run in runs)
-            ask_for(grids, [] if self.profile.name == "cpu" else runs, store)
+            ask_for(grids, [] if self._replays else runs, store)
 
     def trial(self, recipes: Mapping[str, Recipe]) -> Results:
         """One float32 run of each recipe on a third of train held out, to settle a setting.
@@ -176,38 +207,47 @@ class Lab:
         It is the same run under any `folds` and `seeds`, and under `cpu` it is optional.
         """
         _check_experiment(recipes, None, None)
-        splits = {"dev": self.corpus.dev, "test": self.corpus.test}
+        train, splits = self.corpus.train, self._splits("dev", "test")
         grids = {
-            name: [fold_runs(recipe, self.corpus.train, _TRIAL_FOLDS, 0, splits)[:1]]
+            name: [fold_runs(recipe, train, _TRIAL_FOLDS, 0, splits, ms=self.ms)[:1]]
             for name, recipe in recipes.items()
         }
         store = self.store()
-        ask_for(grids, self._needed(grids, optional=True), store)
+        ask_for(grids, self._needed(grids, optional=self._replays), store)
         return Results(grids, records_at_hand(grids, store), None)
 
     def seed_study(self, system: str) -> Results:
         """A system's baseline under three seeds or more: the seed variance of its intervals."""
         return self._results({"baseline": self._baseline(system)})
 
+    def _splits(self, *names: str) -> dict[str, Sentences]:
+        return {name: getattr(self.corpus, name) for name in names if getattr(self.corpus, name)}
+
     def _grids(
         self,
-        recipes: Mapping[str, Recipe],
+        recipes: Mapping[str, Recipe | Path],
         folds: int | None,
         seeds: int | None,
         pools_dev: bool,
         exact_seeds: int | None = None,
     ) -> dict[str, Grid]:
         _check_experiment(recipes, folds, seeds)
-        first = next(iter(recipes.values()))
+        first = next((each for each in recipes.values() if isinstance(each, Recipe)), FPAI)
         protocol = self.profile.protocols[first.system]  # one for all, so that rows pair up
         folds = self._folds or folds or protocol.folds
         seeds = exact_seeds or self._seeds or seeds or protocol.seeds
         corpus = self.corpus
         sentences = corpus.train + corpus.dev if pools_dev else corpus.train
-        splits = {"test": corpus.test} if pools_dev else {"dev": corpus.dev, "test": corpus.test}
+        splits = self._splits("test") if pools_dev else self._splits("dev", "test")
+        runs = partial(fold_runs, sentences=sentences, folds=folds, splits=splits, ms=self.ms)
         grids: dict[str, Grid] = {}
         for name, recipe in recipes.items():
-            grids[name] = [fold_runs(recipe, sentences, folds, n, splits) for n in range(seeds)]
+            if isinstance(recipe, Recipe):
+                grids[name] = [runs(recipe, seed=seed) for seed in range(seeds)]
+            else:
+                untaught = runs(replace(read_recipe(recipe), pseudo_labels="none"), seed=0)
+                saved = [replace(run, train=(), saved=model_file(recipe)) for run in untaught]
+                grids[name] = [saved] * seeds
         return grids
 
     def _with_retries(self, rows: Mapping[str, Sequence[Run]], store: Store) -> dict[str, Grid]:
@@ -250,11 +290,13 @@ class Lab:
         if unavailable and not records and not optional:
             raise next(iter(unavailable.values()))
 
-        system, seeds = runs[0].recipe.system, len(next(iter(grids.values())))
-        if with_noise and seeds < OWN_NOISE_SEEDS and not training_forbidden():
+        trained, seeds = [run for run in runs if not run.saved], len(next(iter(grids.values())))
+        system = (trained or runs)[0].recipe.system
+        if with_noise and trained and seeds < OWN_NOISE_SEEDS and not training_forbidden():
             baseline = self._baseline(system)
+            used = not set(trained).isdisjoint(needed) or any(run.key in records for run in trained)
             listed = {f"{system} baseline, for the seed noise": baseline}
-            ask_for(listed, runs_of(baseline) if needed or records else [], self.store())
+            ask_for(listed, runs_of(baseline) if used else [], self.store())
         return Results(grids, records, partial(self._recorded_noise, system))
 
     def _as_recorded(self, grids: Mapping[str, Grid], store: Store) -> Mapping[str, Grid]:

@@ -100,9 +100,9 @@ PROFILES = {
 }
 
 
-def choose_profile(name: str | None = None) -> Profile:
-    """The one named, or EMPH_PROFILE's; else `cpu` if the corpus can be had, or else `quick`."""
-    name = name or os.environ.get("EMPH_PROFILE")
+def choose_profile(name: str | None = None, default: str | None = None) -> Profile:
+    """The one named, EMPH_PROFILE's or `default`; else `cpu`, or without the corpus `quick`."""
+    name = name or os.environ.get("EMPH_PROFILE") or default
     if not name:
         try:
             load_corpus()

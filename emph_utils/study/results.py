@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from emph_utils.errors import EmphError
-from emph_utils.metrics import Scores, match_table, smoothed_match_table, task_score
+from emph_utils.metrics import TASK_MS, Scores, match_table, smoothed_match_table, task_score
 from emph_utils.sentence import Sentence
 from emph_utils.study.records import Epoch, Record
 from emph_utils.study.runs import Grid, Run, Sentences, runs_of
@@ -25,12 +25,13 @@ __all__ = ["Results", "average", "matches", "repeat_groups", "score_table"]
 
 Predictions = list[NDArray[np.float64]]  # for each sentence, a score per word
 OWN_NOISE_SEEDS = 2  # with fewer, an experiment borrows its system's seed study
-_SCORE_COLUMNS = ["match_1", "match_2", "match_3", "match_4", "score", "low", "high"]
 
 
-def matches(sentences: Sequence[Sentence], predictions: Sequence[Scores]) -> NDArray[np.float64]:
-    """Match_1 to Match_4 of each sentence; NaN where one is too short to count."""
-    return match_table([sentence.gold for sentence in sentences], predictions)
+def matches(
+    sentences: Sequence[Sentence], predictions: Sequence[Scores], ms: Sequence[int] = TASK_MS
+) -> NDArray[np.float64]:
+    """Each sentence's Match_m for each m; NaN where one is too short to count."""
+    return match_table([sentence.gold for sentence in sentences], predictions, ms)
 
 
 def repeat_groups(sentences: Sequence[Sentence]) -> list[str]:
@@ -44,20 +45,18 @@ def average(members: Sequence[Predictions]) -> Predictions:
 
 
 def score_table(
-    sentences: Sequence[Sentence], systems: Mapping[str, Sequence[Scores]]
+    sentences: Sequence[Sentence],
+    systems: Mapping[str, Sequence[Scores]],
+    ms: Sequence[int] = TASK_MS,
 ) -> pd.DataFrame:
-    """Match_1 to Match_4 and their mean, with an interval for the choice of sentences."""
+    """Each Match_m and their mean, with an interval for the choice of sentences."""
     rows = {}
     for name, predictions in systems.items():
-        table = matches(sentences, predictions)
+        table = matches(sentences, predictions, ms)
         result = estimate(table, repeat_groups(sentences))
-        rows[name] = {f"match_{m}": task_score(table[:, [m - 1]]) for m in (1, 2, 3, 4)}
-        rows[name] |= {
-            "score": result.value,
-            "low": result.low,
-            "high": result.high,
-            "sentences": len(sentences),
-        }
+        rows[name] = {f"match_{m}": task_score(table[:, [n]]) for n, m in enumerate(ms)}
+        rows[name] |= {"score": result.value, "low": result.low, "high": result.high}
+        rows[name]["sentences"] = len(sentences)
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("system")
 
 
@@ -122,11 +121,12 @@ class Results:
         return scores
 
     def seed_matches(self, name: str, epoch: Epoch = "last") -> list[NDArray[np.float64]]:
-        """For each seed, Match_1 to Match_4 of each of `sentences`."""
+        """For each seed, the lab's Match_m of each of `sentences`."""
         if (name, epoch) not in self._matches:
             seeds, gold = range(len(self._grid)), [sentence.gold for sentence in self.sentences]
+            ms = self._grid[0][0].ms
             self._matches[name, epoch] = [
-                self._match_table(gold, self.predictions(name, n, epoch)) for n in seeds
+                self._match_table(gold, self.predictions(name, n, epoch), ms) for n in seeds
             ]
         return self._matches[name, epoch]
 
@@ -162,9 +162,10 @@ class Results:
             raise EmphError(
                 "These results have no seed study: their intervals use the folds' spread."
             )
-        if len(self._grid) < OWN_NOISE_SEEDS or not self.names:
+        trained = [name for name in self.names if not self.runs[name][0][0].saved]
+        if len(self._grid) < OWN_NOISE_SEEDS or not trained:
             return self._baseline_noise()
-        tables = map(self.seed_matches, self.names)
+        tables = map(self.seed_matches, trained)
         return run_noise(tables, repeat_groups(self.sentences), self.folds)
 
     def contrast(
@@ -174,14 +175,14 @@ class Results:
         if weights.keys() & self.runs.keys() - set(self.names):
             return NOT_RUN
         table = sum(weight * self.matches(name, epoch) for name, weight in weights.items())
-        noise_weight = sum(weight**2 for weight in weights.values()) / (
-            len(self._grid) * len(self._grid[0])
-        )
+        squares = [weight**2 for name, weight in weights.items() if not self.runs[name][0][0].saved]
+        noise_weight = sum(squares) / (len(self._grid) * len(self._grid[0]))
         groups = repeat_groups(self.sentences)
         if self._baseline_noise is None:
             return estimate_over_folds(table, groups, self.folds, comparisons=comparisons)
+        noise = self.noise if squares else None
         return estimate(
-            table, groups, noise=self.noise, noise_weight=noise_weight, comparisons=comparisons
+            table, groups, noise=noise, noise_weight=noise_weight, comparisons=comparisons
         )
 
     def difference(
@@ -220,11 +221,13 @@ class Results:
 
     def dev_table(self) -> pd.DataFrame:
         """Each recipe's ensemble, scored on dev."""
-        dev = self._grid[0][0].splits["dev"]
-        table = score_table(dev, {name: self.ensemble(name) for name in self.names})
-        return self._with_every_row(
-            table.reindex(list(self.runs), columns=_SCORE_COLUMNS).assign(sentences=len(dev))
-        )
+        first = self._grid[0][0]
+        if "dev" not in first.splits:
+            raise EmphError("There is no dev to score: the corpus has none, or these runs pool it.")
+        dev, ensembles = first.splits["dev"], {name: self.ensemble(name) for name in self.names}
+        columns = [*(f"match_{m}" for m in first.ms), "score", "low", "high"]
+        table = score_table(dev, ensembles, first.ms).reindex(list(self.runs), columns=columns)
+        return self._with_every_row(table.assign(sentences=len(dev)))
 
     def _frame(self, rows: Mapping[str, Mapping[str, float]], columns: list[str]) -> pd.DataFrame:
         frame = pd.DataFrame(
@@ -274,7 +277,7 @@ class Results:
                         "seed": seed,
                         "fold": fold,
                         "epoch": epoch + 1,
-                        "train_loss": np.mean(losses),
+                        "train_loss": np.mean(losses or np.nan),
                     }
                     logged = [
                         key for key in ("held_out_score", "held_out_mse") if record.curve[key]

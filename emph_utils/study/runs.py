@@ -9,7 +9,8 @@ from itertools import chain, cycle, islice
 from pathlib import Path
 
 from emph_utils.errors import EmphError
-from emph_utils.recipes import Recipe
+from emph_utils.metrics import TASK_MS
+from emph_utils.recipes import Loss, Recipe
 from emph_utils.sentence import Sentence
 
 __all__ = ["fold_runs"]
@@ -46,7 +47,8 @@ def components(recipe: Recipe) -> list[str]:
     """The ones that a recipe uses. One named after a field is used when that is off its default."""
     return [
         "loop",
-        *(f"{name}:{getattr(recipe, name)}" for name in ("merge", "fusion", "loss")),
+        *(f"{name}:{getattr(recipe, name)}" for name in ("merge", "fusion")),
+        *([] if isinstance(recipe.loss, Loss) else [f"loss:{recipe.loss}"]),
         *(name for name in recipe.settings() if name in COMPONENT_VERSIONS),
         *(["augments"] if recipe.augments else []),
     ]
@@ -62,13 +64,11 @@ class Run:
     seed: int = 0
     splits: Mapping[str, Sentences] = field(default_factory=dict)  # "dev" and "test"
     predicts: bool = False  # whether the trained model predicts `splits`
-    teachers: tuple[
-        "Run", ...
-    ] = ()  # their mean predictions on `pseudo_label_pool` are appended to `train`
+    teachers: tuple["Run", ...] = ()  # they label `pseudo_label_pool`, which joins `train`
     precision: str = "float32"
-    distils: bool = (
-        False  # the teachers' held-out predictions are mixed into the labels of `train` instead
-    )
+    distils: bool = False  # or their held-out predictions are mixed into the labels of `train`
+    ms: tuple[int, ...] = TASK_MS  # they decide the best epoch
+    saved: Path | None = None  # a model's file, which is scored as it is
 
     def __post_init__(self) -> None:
         trained = {sentence.repeat_key for sentence in self.train}
@@ -112,6 +112,8 @@ class Run:
                 "seed": self.seed,
                 "teachers": [teacher.key for teacher in self.teachers],
                 "precision": self.precision,
+                **({} if self.ms == TASK_MS else {"ms": self.ms}),
+                **({"saved": _file_identity(self.saved)} if self.saved else {}),
             }
         )[:20]
 
@@ -178,13 +180,16 @@ def fold_runs(
     seed: int,
     splits: Mapping[str, Sentences],
     precision: str = "float32",
+    ms: tuple[int, ...] = TASK_MS,
 ) -> list[Run]:
     """One run for each fold of a cross-validation, with teachers if it has pseudo labels."""
+    if recipe.pseudo_labels != "none" and not splits.get("test"):
+        raise EmphError("A recipe's pseudo_labels are for the test sentences, and there are none.")
     untaught = replace(recipe, pseudo_labels="none")
     plain = []
     for fold, (train, held_out) in enumerate(_partitions(tuple(sentences), folds)):
         own_seed = SEED_STRIDE * seed + fold  # folds of one seed must not share their luck
-        plain.append(Run(untaught, train, held_out, own_seed, splits, precision=precision))
+        plain.append(Run(untaught, train, held_out, own_seed, splits, precision=precision, ms=ms))
 
     match recipe.pseudo_labels:
         case "own_fold":
@@ -230,9 +235,11 @@ def _backbone_identity(name: str) -> str:
     files = sorted(
         path for path in Path(name).iterdir() if path.is_file() and not path.name.startswith(".")
     )
-    return _digest(
-        [[path.name, _file_digest(path.resolve(), path.stat().st_mtime_ns)] for path in files]
-    )
+    return _digest([[path.name, _file_identity(path)] for path in files])
+
+
+def _file_identity(path: Path) -> str:
+    return _file_digest(path.resolve(), path.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=256)

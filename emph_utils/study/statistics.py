@@ -106,6 +106,13 @@ def estimate(
     return Estimate(value, value - margin, value + margin, error)
 
 
+def p_value(result: Estimate, freedom: int) -> float:
+    """Student's two-sided test that the true value is 0."""
+    if result.standard_error == 0:
+        return float(result.value == 0)
+    return float(2 * stats.t.sf(abs(result.value) / result.standard_error, freedom))
+
+
 def estimate_over_folds(
     table: ArrayLike, groups: ArrayLike, folds: ArrayLike, *, comparisons: int = 1
 ) -> Estimate:

@@ -26,10 +26,10 @@ def train(tiny_backbone, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_submission(Path("in.txt"), SENTENCES, [sentence.gold for sentence in SENTENCES])
 
-    def run(*options, status=0):
+    def run(*options, status=0, files=("in.txt",)):
         arguments = [
             "train",
-            "in.txt",
+            *files,
             "--out",
             "out",
             "--backbone",
@@ -76,6 +76,34 @@ def test_the_best_recipe_trains_a_model_that_predicts(train, tiny_backbone):
 
 def test_a_shallow_backbone_is_read_at_its_top(train):
     assert "layers (3, 4) are read in place of (11, 12)" in train("--recipe", "fpai").err
+
+
+def test_several_files_a_dev_file_and_other_values_of_m(train):
+    Path("more.txt").write_text("word\tlabel\nHot\t0\ntea\t1\n\nCold\t0\nmilk\t1\n")
+    Path("dev.txt").write_text("word\tlabel\nCold\t0\ntea\t1\n\nHot\t1\nmilk\t0\n")
+    out, err = train("--dev", "dev.txt", "--m", "1", files=("in.txt", "more.txt"))
+    assert "on 42 sentences, with 2 held out" in err and "trained on too" not in err
+    assert "The word prior's: 0.5000 (95% interval" in err  # right on the first alone
+    tea, milk = Emphasizer.load("out").predict(["Cold tea", "Hot milk"], top=1)
+    right = (tea.words[1].emphasized + milk.words[0].emphasized) / 2
+    assert out == f"held-out score {right:.6f}\n"
+    assert f"Held-out score: {right:.4f} (95% interval" in err
+
+
+def test_a_dev_file_that_repeats_the_training_files_is_pointed_out(train):
+    assert "40 of dev's 40 sentences are trained on too" in train("--dev", "in.txt").err
+
+
+def test_an_m_that_no_sentence_reaches_is_refused(train):
+    assert "sentences of over 50 words" in train("--m", "50", status=1).err
+
+
+def test_a_seed_repeats_and_another_differs(train):
+    weights = []
+    for seed in "334":
+        train("--seed", seed, "--overwrite")
+        weights.append(read_model(MODEL)[1]["head.output.weight"].tolist())
+    assert weights[0] == weights[1] != weights[2]
 
 
 def test_a_model_is_replaced_only_on_request(train):

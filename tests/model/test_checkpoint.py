@@ -10,8 +10,9 @@ import pytest
 from safetensors.torch import save_file
 from tiny import ARCHITECTURES, planted
 
+from emph_utils._io.saved import MODEL_FILE
 from emph_utils.errors import EmphError
-from emph_utils.model.checkpoint import MODEL_FILE, load_model, read_model, save_model
+from emph_utils.model.checkpoint import load_model, read_model, save_model
 from emph_utils.model.training import train
 from emph_utils.recipes import Recipe
 

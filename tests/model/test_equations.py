@@ -1,7 +1,6 @@
 """Each of the papers' equations against a value worked by hand."""
 
 import math
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -24,7 +23,7 @@ from emph_utils.model.losses import (
 )
 from emph_utils.model.puzzle import Encoded
 from emph_utils.model.training import learning_rate_factor
-from emph_utils.recipes import Recipe
+from emph_utils.recipes import LOSS_NAMES, Recipe
 
 LN3 = math.log(3)  # σ(ln 3) = 3/4
 
@@ -187,7 +186,10 @@ def test_the_linear_schedule_warms_up_then_decays():
 
 
 def test_a_loss_that_the_table_lacks_is_an_error_and_not_another_loss(monkeypatch):
-    assert set(losses.LOSSES) == set(get_args(Recipe.__annotations__["loss"]))
+    assert set(losses.LOSSES) == set(LOSS_NAMES)
+    with pytest.raises(EmphError, match="loss must be one of kl, mse"):
+        Recipe(loss="mae")
     monkeypatch.delitem(losses.LOSSES, "mse")
-    with pytest.raises(EmphError, match="'mse' is not in"):
-        losses.recipe_loss(Recipe(loss="mse"), torch.zeros(1), torch.zeros(1), None)
+    batch = pack([Encoded(("a",), (5,), (0,), (0,))])
+    with pytest.raises(KeyError, match="mse"):
+        losses.recipe_loss(Recipe(loss="mse"), torch.zeros(1), torch.zeros(1), batch)

@@ -40,6 +40,7 @@ def operations(run: Run) -> float:
     pool = tokens(run.splits["test"]) if run.teachers and not run.distils else 0
     # A token's forward pass through a layer takes 24 width² operations, and backward twice that.
     passes = tuned * recipe.epochs * (3 * (train + pool) + held_out) + (top - tuned) * held_out
+    passes = top * held_out if run.saved else passes
     return max(1, passes * 24 * width**2)
 
 

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from emph_utils import paths
-from emph_utils.model._device import describe
+from emph_utils.model._device import describe, pick_device
+from emph_utils.model.checkpoint import load_model
 from emph_utils.model.network import FrozenStates
-from emph_utils.model.training import train
+from emph_utils.model.training import Training, make_example, train, validate
 from emph_utils.study.records import Record, distilled, pseudo_labelled, to_fixed_point
 from emph_utils.study.runs import Run
 
@@ -27,20 +28,23 @@ def execute(
 ) -> Record:
     """Train the run, from `state_file` if an earlier attempt left one."""
     started, started_cpu = time.perf_counter(), time.process_time()
-    sentences = (
-        distilled(run, teachers) if run.distils else [*run.train, *pseudo_labelled(run, teachers)]
-    )
-    training = train(
-        run.recipe,
-        sentences,
-        run.held_out,
-        seed=run.seed,
-        precision=run.precision,
-        cache=_frozen_states(run.frozen_part),
-        keep_best=run.predicts,
-        on_progress=on_progress,
-        state_file=state_file,
-    )
+    if run.saved:
+        sentences, training = [], _untouched(run, run.saved)
+    else:
+        extra = [] if run.distils else pseudo_labelled(run, teachers)
+        sentences = distilled(run, teachers) if run.distils else [*run.train, *extra]
+        training = train(
+            run.recipe,
+            sentences,
+            run.held_out,
+            seed=run.seed,
+            precision=run.precision,
+            cache=_frozen_states(run.frozen_part),
+            keep_best=run.predicts,
+            on_progress=on_progress,
+            state_file=state_file,
+            ms=run.ms,
+        )
     network, outputs = training.network, {}
     splits = {}
     for split in run.splits if run.predicts else ():
@@ -79,6 +83,14 @@ def execute(
         ),
     }
     return Record(run.key, outputs, curve, provenance)
+
+
+def _untouched(run: Run, path: Path) -> Training:
+    """A saved model, as if from one epoch of no steps."""
+    training = Training(load_model(path).to(pick_device()), losses=[[]])
+    examples = [make_example(training.network, sentence) for sentence in run.held_out]
+    validate(training, run.held_out, examples, run.ms)
+    return training
 
 
 def _rounded(losses: Sequence[float]) -> list[float]:

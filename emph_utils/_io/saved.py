@@ -1,0 +1,48 @@
+"""What a saved model's file says about itself. This loads neither torch nor the tensors."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from emph_utils.errors import EmphError
+from emph_utils.recipes import Recipe
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.safetensors"  # its name inside a model's folder
+
+
+def model_file(path: Path | str) -> Path:
+    """The file, given it or its folder."""
+    path = Path(path).expanduser()
+    path = path / MODEL_FILE if path.is_dir() else path
+    if not path.is_file():
+        raise EmphError(f"There is no model at {path}. `emph train` makes one.")
+    return path
+
+
+def read_about(path: Path | str) -> dict[str, Any]:
+    """Its format's version, recipe, backbone's revision and notes."""
+    path = model_file(path)
+    try:
+        with safe_open(path, "numpy") as file:
+            about = json.loads(file.metadata()["emph"])
+            if about["format_version"] <= FORMAT_VERSION:
+                return about
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise EmphError(f"{path} is damaged, or is not a model that `emph train` saved.") from error
+    raise EmphError(
+        f"The model {path} has format {about['format_version']}, "
+        f"and this release reads up to {FORMAT_VERSION}. Upgrade emph-utils."
+    )
+
+
+def read_recipe(path: Path | str) -> Recipe:
+    """The recipe that it was trained by."""
+    try:
+        return Recipe(**read_about(path)["recipe"])
+    except TypeError as error:
+        raise EmphError(
+            f"The model {path} has a setting that this release lacks. Upgrade emph-utils."
+        ) from error

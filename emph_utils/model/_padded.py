@@ -1,0 +1,109 @@
+"""Any other encoder, run whole on a padded batch through transformers' own forward pass."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from emph_utils.errors import EmphError
+from emph_utils.model._kernels import accelerate
+from emph_utils.model.batch import Batch
+from emph_utils.model.encoder import add_adapters, layers_read
+from emph_utils.recipes import Recipe
+
+_USUAL_TOKENS = 512
+
+
+def layers_of(model: nn.Module, depth: int) -> list[nn.Module]:
+    """Its layers from the bottom up, or none if it keeps no list with an entry for each."""
+    lists: dict[str, nn.ModuleList] = {}
+    for name, module in model.named_modules():
+        nested = any(name.startswith(f"{outer}.") for outer in lists)
+        if isinstance(module, nn.ModuleList) and len(module) == depth and not nested:
+            lists[name] = module
+    return [nn.ModuleList(parts) for parts in zip(*lists.values(), strict=True)]
+
+
+class PaddedEncoder(nn.Module):
+    """It takes `Encoder`'s place. Frozen layers have no dropout, as there, but are not cached.
+
+    If its layers cannot be told apart, they all get the recipe's adapters.
+    """
+
+    frozen_depth = -1
+
+    def __init__(self, backbone: Any, recipe: Recipe) -> None:
+        super().__init__()
+        self.model, self.config = backbone, backbone.config
+        self.read = layers_read(recipe, self.config.num_hidden_layers)
+        self.max_tokens = _max_tokens(backbone)
+        self._has_types = "token_type_ids" in inspect.signature(backbone.forward).parameters
+        accelerate(backbone)
+
+        layers = layers_of(backbone, self.config.num_hidden_layers)
+        top = max(self.read)
+        tunes_all = recipe.tuned_layers is None
+        if not layers:  # they may share their weights
+            if recipe.layer_decay != 1 or not (tunes_all or recipe.adapter_rank):
+                option = "layer_decay" if recipe.layer_decay != 1 else "tuned_layers"
+                raise EmphError(
+                    f"A recipe's {option} cannot apply to {recipe.backbone}, "
+                    "which does not keep its layers in a list."
+                )
+            tunes_all = True
+        self.stages = [backbone, *layers[:top]]
+        self._tuned = layers[max(top - (recipe.tuned_layers or 0), 0) : top]
+        self._tunes_all = tunes_all
+        backbone.requires_grad_(tunes_all and not recipe.adapter_rank)
+        tuned = nn.ModuleList((layers[:top] or [backbone]) if tunes_all else self._tuned)
+        if recipe.adapter_rank and tuned:
+            add_adapters(tuned, recipe.adapter_rank)
+        else:
+            tuned.requires_grad_(True)
+        for unread in filter(None, [*layers[top:], getattr(backbone, "pooler", None)]):
+            unread.requires_grad_(False)
+
+    def tune_only_rows(self, ids: Iterable[int]) -> None:
+        """Nothing: the whole embedding table learns, if any of it does."""
+
+    def train(self, mode: bool = True) -> "PaddedEncoder":
+        """Frozen layers stay in evaluation mode."""
+        super().train(mode and self._tunes_all)
+        for layer in self._tuned:
+            layer.train(mode)
+        return self
+
+    def rectangle(self, ids: Tensor, types: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+        """The states that the recipe reads, each (B × L, hidden), from ids of shape (B, L)."""
+        inputs = {
+            "input_ids": ids,
+            "attention_mask": torch.ones_like(ids) if mask is None else mask,
+        }
+        if self._has_types and getattr(self.config, "type_vocab_size", 0) > 1:
+            inputs["token_type_ids"] = types
+        output = self.model(**inputs, output_hidden_states=True)
+        # ModernBERT normalises only its last state, and the ones below it run into the thousands.
+        norm = getattr(self.model, "final_norm", nn.Identity())
+        last = self.config.num_hidden_layers
+        states = [
+            output.last_hidden_state if n == last else norm(output.hidden_states[n])
+            for n in self.read
+        ]
+        return [state.flatten(0, 1) for state in states]
+
+    def forward(self, batch: Batch, frozen: None = None, words_only: bool = False) -> list[Tensor]:
+        """The states that the recipe reads, each (T, hidden)."""
+        grid, padding = batch.token_grid, getattr(self.config, "pad_token_id", None) or 0
+        ids = batch.ids[grid.index].masked_fill(~grid.filled, padding)
+        states = self.rectangle(ids, batch.types[grid.index], grid.filled.long())
+        return [state.index_select(0, grid.slots) for state in states]
+
+
+def _max_tokens(model: Any) -> int:
+    """RoBERTa's relatives count their positions from the padding's index."""
+    positions = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(positions, "padding_idx", None)
+    most = getattr(model.config, "max_position_embeddings", 0)
+    return most - (0 if padding is None else padding + 1) if most > 0 else _USUAL_TOKENS
