@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from emph_utils.errors import EmphError
 
-__all__ = ["EmphError", "EmphasizedText", "Emphasizer", "Word"]
+__all__ = ["EmphError", "EmphasizedText", "Emphasizer", "Phrase", "Word"]
 
 if TYPE_CHECKING:
-    from emph_utils.emphasizer import EmphasizedText, Emphasizer, Word
+    from emph_utils.emphasizer import EmphasizedText, Emphasizer, Phrase, Word
 else:
 
     def __getattr__(name: str) -> type:

@@ -3,16 +3,18 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from itertools import islice
-from numbers import Integral
+from itertools import islice, pairwise
+from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self, get_args
 
 from emph_utils import paths
+from emph_utils._io.saved import EXPORT_FILE
 from emph_utils._text.markup import to_html, to_markdown, to_terminal
+from emph_utils._text.phrases import complete
 from emph_utils._text.reading import read_texts
 from emph_utils._text.splitting import Text, is_punctuation
-from emph_utils._text.windows import score_tokens
+from emph_utils._text.windows import Scorer, score_tokens
 from emph_utils.errors import EmphError
 from emph_utils.formats import submission_block
 from emph_utils.metrics import ranking
@@ -21,7 +23,7 @@ from emph_utils.sentence import Sentence
 if TYPE_CHECKING:
     from emph_utils.model.network import Network
 
-__all__ = ["EmphasizedText", "Emphasizer", "Word", "predict_file"]
+__all__ = ["EmphasizedText", "Emphasizer", "Phrase", "Word", "predict_file", "split_text"]
 
 Format = Literal["markdown", "html", "jsonl", "submission", "terminal"]
 _TEXTS_AT_ONCE = 512
@@ -39,11 +41,21 @@ class Word:
 
 
 @dataclass(frozen=True, slots=True)
+class Phrase:
+    """Emphasised words side by side, with the spaces between them."""
+
+    text: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
 class EmphasizedText:
-    """A text, unchanged, and its words in order."""
+    """A text, unchanged, and its words in order. It has phrases only if they were asked for."""
 
     text: str
     words: tuple[Word, ...]
+    phrases: tuple[Phrase, ...] = ()
 
     def markdown(self) -> str:
         """CommonMark with the emphasised words in bold, and any syntax in the text escaped."""
@@ -54,7 +66,8 @@ class EmphasizedText:
         return to_html(self.text, self._bold())
 
     def _bold(self) -> list[tuple[int, int]]:
-        return [(word.start, word.end) for word in self.words if word.emphasized]
+        words = [word for word in self.words if word.emphasized]
+        return [(part.start, part.end) for part in self.phrases or words]
 
     def _repr_html_(self) -> str:
         # The classes stop MathJax from making a formula of whatever lies between two prices.
@@ -72,21 +85,29 @@ class _Results(list[EmphasizedText]):
 class Emphasizer:
     """Chooses which words of a short English text to emphasise. `Emphasizer.load()` makes one."""
 
-    def __init__(self, network: "Network") -> None:
-        self._network = network
+    def __init__(self, network: "Network | Scorer") -> None:
+        self._model = network if isinstance(network, Scorer) else _scorer(network)
 
     @classmethod
     def load(cls, path: Path | str | None = None) -> Self:
-        """The model in a folder that `emph train` wrote, or a file; by default the shipped one."""
+        """The model that `emph train` or `emph export` wrote; by default the shipped one."""
         return cls(_load(_find_model(path)))
 
-    def predict(self, texts: Iterable[str] | str, top: int | None = None) -> list[EmphasizedText]:
+    def predict(
+        self,
+        texts: Iterable[str] | str,
+        top: int | None = None,
+        *,
+        phrases: bool = False,
+        threshold: float | None = None,
+    ) -> list[EmphasizedText]:
         """A result for each text; a single string is one text.
 
         `top` words of each are emphasised, or all if it has fewer. The default grows with the
-        text's length.
+        text's length. Of those, only the ones that score above `threshold` are kept. `phrases`
+        then joins them, and adds what completes a name, a number or a negation.
         """
-        _check_top(top)
+        _check(top, threshold)
         results = _Results()
         remaining = iter([texts] if isinstance(texts, str | bytes) else texts)
         while strings := list(islice(remaining, _TEXTS_AT_ONCE)):
@@ -94,8 +115,8 @@ class Emphasizer:
                 if not isinstance(string, str):
                     raise TypeError(f"text {n} is of type {type(string).__name__}, not str")
             batch = [Text.as_typed(string) for string in strings]
-            for text, scores in zip(batch, score_tokens(self._network, batch), strict=True):
-                results.append(_choose(text, scores, top))
+            for text, scores in zip(batch, score_tokens(self._model, batch), strict=True):
+                results.append(_choose(text, scores, top, phrases, threshold))
         return results
 
 
@@ -105,33 +126,43 @@ def predict_file(
     model: Path | str | None = None,
     format: Format = "markdown",
     top: int | None = None,
+    phrases: bool = False,
+    threshold: float | None = None,
     input: Literal["text", "task"] | None = None,
+    column: str | None = None,
     encoding: str | None = None,
 ) -> Iterator[str]:
     """What `emph predict` prints for each text, as soon as it is known. "-" is standard input."""
-    _check_top(top)
+    _check(top, threshold)
     if format not in get_args(Format):
         raise ValueError(f"format must be one of {', '.join(get_args(Format))}, not {format!r}")
     if input not in ("text", "task", None):
         raise ValueError(f"input must be text or task, not {input!r}")
     model = _find_model(model)
-    batches = read_texts(path, input, encoding)  # before the model, which is slow to load
-    network = _load(model)
+    batches = read_texts(path, input, encoding, column)  # before the model, which loads slowly
+    scorer = _load(model)
     if format == "submission":
         yield ""  # the task's files start with a blank line
     number = 0
     for batch in batches:
-        for text, scores in zip(batch, score_tokens(network, batch), strict=True):
+        for text, scores in zip(batch, score_tokens(scorer, batch), strict=True):
             if format != "submission":
-                yield _render(_choose(text, scores, top), format)
+                yield _render(_choose(text, scores, top, phrases, threshold), format, phrases)
             elif text.tokens:
                 yield submission_block(Sentence(text.tokens, ids=text.ids), scores, number)
             number += 1
 
 
-def _check_top(top: int | None) -> None:
+def split_text(text: str) -> tuple[str, ...]:
+    """Typed text as the tokens that a model reads: "Don't!" is `Do`, `n't` and `!`."""
+    return Text.as_typed(text).tokens
+
+
+def _check(top: int | None, threshold: float | None) -> None:
     if top is not None and not (isinstance(top, Integral) and top >= 1):
         raise ValueError(f"top must be a whole number of at least 1, not {top!r}")
+    if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+        raise ValueError(f"threshold must be a number from 0 to 1, not {threshold!r}")
 
 
 def _find_model(path: Path | str | None) -> Path:
@@ -141,15 +172,31 @@ def _find_model(path: Path | str | None) -> Path:
     return found
 
 
-def _load(path: Path) -> "Network":
+def _load(path: Path) -> Scorer:
+    if (path / EXPORT_FILE).exists():
+        from emph_utils._text.exported import load_exported
+
+        return load_exported(path)
+
     from emph_utils.model._device import pick_device
     from emph_utils.model.checkpoint import load_model
 
     device = pick_device()
-    return load_model(path).to(device)
+    return _scorer(load_model(path).to(device))
 
 
-def _choose(text: Text, token_scores: Iterable[float], top: int | None) -> EmphasizedText:
+def _scorer(network: "Network") -> Scorer:
+    settings = network.encoder.max_tokens, network.recipe.softmax_labels
+    return Scorer(network.input_format.encode, network.predict, *settings)
+
+
+def _choose(
+    text: Text,
+    token_scores: Iterable[float],
+    top: int | None,
+    phrases: bool = False,
+    threshold: float | None = None,
+) -> EmphasizedText:
     """A word has the highest score among its tokens, so "don't" counts if "n't" does."""
     remaining = iter(token_scores)
     scores = [float(max(islice(remaining, len(span.tokens)))) for span in text.spans]
@@ -157,21 +204,28 @@ def _choose(text: Text, token_scores: Iterable[float], top: int | None) -> Empha
     ranked = [n for n in ranking(scores) if not is_punctuation(typed[n])]
     # Near what most of the corpus's annotators agree on: 2 of 4 to 9 words, and 1 more for every 8.
     usual = 1 if len(ranked) < 4 else (len(ranked) + 14) // 8
-    chosen = set(ranked[: top or usual])
+    best = [n for n in ranked[: top or usual] if threshold is None or scores[n] > threshold]
+
+    chosen, joined = set(best), []
+    if phrases and best:
+        gaps = ["", *(text.string[a.end : b.start] for a, b in pairwise(text.spans))]
+        for part in complete(typed, gaps, scores, best):
+            start, end = text.spans[part[0]].start, text.spans[part[-1]].end
+            joined.append(Phrase(text.string[start:end], start, end))
+            chosen.update(part)
     words = [
         Word(typed[n], span.start, span.end, scores[n], n in chosen)
         for n, span in enumerate(text.spans)
     ]
-    return EmphasizedText(text.string, tuple(words))
+    return EmphasizedText(text.string, tuple(words), tuple(joined))
 
 
-def _render(result: EmphasizedText, format: Format) -> str:
-    match format:
-        case "jsonl":
-            words = [asdict(word) | {"score": round(word.score, 6)} for word in result.words]
-            return json.dumps({"text": result.text, "words": words})
-        case "html":
-            return f"<p>{result.html()}</p>"
-        case "terminal":
-            return to_terminal(result.text, result._bold())
-    return result.markdown()
+def _render(result: EmphasizedText, format: Format, phrases: bool) -> str:
+    if format == "jsonl":
+        words = [asdict(word) | {"score": round(word.score, 6)} for word in result.words]
+        joined = {"phrases": list(map(asdict, result.phrases))} if phrases else {}
+        return json.dumps({"text": result.text, "words": words, **joined})
+    if format == "terminal":
+        return to_terminal(result.text, result._bold())
+    markup = f"<p>{result.html()}</p>" if format == "html" else result.markdown()
+    return markup.replace("\n", "&#10;")  # a cell with a line break still takes one line

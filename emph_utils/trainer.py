@@ -1,17 +1,21 @@
 """Learn from your own labelled files, and score the model on sentences that it did not see."""
 
+import math
 import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from tqdm import tqdm
 
+from emph_utils import paths
 from emph_utils._io.files import file_name, visible
-from emph_utils._io.saved import MODEL_FILE
+from emph_utils._io.saved import MODEL_FILE, model_file, read_recipe
+from emph_utils._text.bold import read_bold
 from emph_utils.corpus import Files
 from emph_utils.errors import EmphError
 from emph_utils.formats import read_sentences
@@ -29,6 +33,7 @@ __all__ = ["train_file"]
 
 _FOLDS = 10  # one of them is held out
 _FEW_HELD_OUT = 100
+_LEAST_STEPS = 100  # for a trained model to change its ways
 
 
 def train_file(
@@ -36,6 +41,10 @@ def train_file(
     out: Path | str,
     recipe: Recipe = ADAPTER,
     *,
+    start_from: Path | str | None = None,
+    epochs: int | None = None,
+    input: Literal["task", "bold"] | None = None,
+    column: str | None = None,
     dev: Path | str | None = None,
     seed: int = 0,
     ms: Sequence[int] = TASK_MS,
@@ -45,14 +54,20 @@ def train_file(
     """Save a model in the folder `out`, as `emph train` does, and return its held-out score.
 
     `path` is a file or several. Without `dev`, a tenth of their sentences is held out.
+    `start_from` is "default" or a saved model, whose recipe then takes the place of `recipe`.
     """
+    start = None
+    if start_from is not None:
+        start = model_file(paths.DEFAULT_MODEL if start_from == "default" else start_from)
+        recipe = read_recipe(start)
+    read = partial(_read, kind=input, column=column, encoding=encoding)
     files = [path] if isinstance(path, Path | str) else list(path)
     name = ", ".join(map(file_name, files))
-    sentences = [sentence for file in files for sentence in _read(file, encoding)]
+    sentences = [sentence for file in files for sentence in read(file)]
     if dev is None:
         sentences, held_out = hold_out(sentences, name, min(ms))
     else:
-        held_out = _read(dev, encoding)
+        held_out = read(dev)
         _scorable(sentences, name)
         _scorable(held_out, file_name(dev), min(ms))
         _warn_of_repeats(sentences, held_out)
@@ -60,7 +75,12 @@ def train_file(
 
     from emph_utils.model.checkpoint import save_model
 
-    training = _train(_fit_layers(recipe), sentences, held_out, seed, ms)
+    if start:
+        _say_score("Held-out score before training", held_out, _predict(start, held_out), ms)
+        enough = math.ceil(_LEAST_STEPS / math.ceil(len(sentences) / recipe.batch_size))
+        recipe = replace(recipe, epochs=max(recipe.epochs, enough), patience=None)
+    recipe = _fit_layers(replace(recipe, epochs=epochs or recipe.epochs))
+    training = _train(recipe, sentences, held_out, seed, ms, start)
     epoch = training.best_epoch if recipe.patience else len(training.losses)
     if training.best_tensors:
         training.network.load_state_dict(training.best_tensors, strict=False)
@@ -80,14 +100,23 @@ def train_file(
     save_model(training.network, target, notes)
     _say("Held-out score by epoch: " + " ".join(f"{x:.4f}" for x in training.held_out_scores))
     _say(f"Saved epoch {epoch} to {target}")
-    _say_score("Held-out score", held_out, training.held_out_predictions[epoch - 1], ms)
+    title = "Held-out score after training" if start else "Held-out score"
+    _say_score(title, held_out, training.held_out_predictions[epoch - 1], ms)
     _say_score("The word prior's", held_out, word_prior(sentences, held_out), ms)
     if len(held_out) < _FEW_HELD_OUT:
         _say("With so few sentences held out, the score is only a rough guide")
     return score
 
 
-def _read(path: Path | str, encoding: str | None) -> list[Sentence]:
+def _read(
+    path: Path | str, kind: str | None, column: str | None, encoding: str | None
+) -> list[Sentence]:
+    if kind not in ("task", "bold", None):
+        raise ValueError(f"input must be task or bold, not {kind!r}")
+    if kind == "task" and column is not None:
+        raise EmphError("--column reads whole texts, so it cannot go with --input task")
+    if kind == "bold" or column is not None:
+        return read_bold(path, column, encoding)
     sentences = read_sentences(path, encoding=encoding)
     if sentences[0].probabilities is None:
         need = "each word needs annotators' tags (B|I|O) or a probability"
@@ -161,6 +190,7 @@ def _train(
     held_out: list[Sentence],
     seed: int,
     ms: Sequence[int],
+    start: Path | None,
 ) -> "Training":
     from emph_utils.model._device import describe, fastest_precision, pick_device, unused_gpu
     from emph_utils.model.training import train
@@ -185,7 +215,16 @@ def _train(
             keep_best=recipe.patience is not None,
             on_progress=lambda share: bar.update(share - bar.n),
             ms=ms,
+            start_from=start,
         )
+
+
+def _predict(model: Path, sentences: list[Sentence]) -> Sequence[Scores]:
+    from emph_utils.model._device import pick_device
+    from emph_utils.model.checkpoint import load_model
+
+    network = load_model(model).to(pick_device())
+    return network.predict([network.encode(sentence.words) for sentence in sentences])
 
 
 def _say_score(

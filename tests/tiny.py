@@ -65,7 +65,7 @@ def save_backbone(folder, architecture, dropout=0.1, depth=4, positions=130):
     model, rng = AutoModel.from_config(config), np.random.default_rng(0)
     with torch.no_grad():
         for name, parameter in sorted(model.named_parameters()):
-            centre = 1.0 if "norm.weight" in name.lower() else 0.0
+            centre = 1.0 if "norm" in name.lower() and name.endswith("weight") else 0.0
             spread = 1.0 if "word_embeddings" in name else 0.2
             parameter.copy_(
                 torch.from_numpy(centre + spread * (2 * rng.random(parameter.shape) - 1))

@@ -7,12 +7,10 @@ Run nothing else.
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,6 +30,7 @@ from emph_utils.model.training import Example
 from emph_utils.recipes import FPAI
 from emph_utils.study.profiles import PROFILES, long_run_precision
 from emph_utils.study.runs import Sentences, fold_runs
+from tools.benchmark_export import bench_export
 from tools.benchmark_peers import (
     Batches,
     grouped_batches,
@@ -39,42 +38,9 @@ from tools.benchmark_peers import (
     stock_pipeline,
     stock_trainer,
 )
+from tools.benchmark_rows import EMPH, Row, command, row, seconds, take_turns
 
-Row = dict[str, Any]
-Timed = Callable[[], float]
 STEPS = 3  # training steps in a round
-
-
-def seconds(work: Callable[[], object]) -> float:
-    """How long a call takes."""
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
-def take_turns(contenders: Mapping[str, Timed], rounds: int) -> dict[str, list[float]]:
-    """Each contender's seconds in each round. A contender returns how long it took."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for number in range(rounds):
-        direction = -1 if number % 2 else 1  # a drift in the machine's speed favours nobody
-        for name in list(contenders)[::direction]:
-            times[name].append(contenders[name]())
-            print(f"round {number + 1}: {name}, {times[name][-1]:.2f} s", file=sys.stderr)
-    return times
-
-
-def row(work: str, peer: str, target: float, ours: list[float], theirs: list[float]) -> Row:
-    """One row of the report, from each round's seconds."""
-    ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
-    return {
-        "work": work,
-        "peer": peer,
-        "ratio": round(statistics.median(ratios), 3),
-        "target": target,
-        "spread": [round(min(ratios), 3), round(max(ratios), 3)],
-        "our_seconds": round(statistics.median(ours), 3),
-        "peer_seconds": round(statistics.median(theirs), 3),
-    }
 
 
 def without_onednn(work: Callable[..., float], *arguments: object) -> float:
@@ -217,14 +183,7 @@ def bench_cache(sentences: Sentences, rounds: int) -> list[Row]:
 def bench_start(sentences: Sentences, rounds: int) -> list[Row]:
     """How long the commands take to start."""
 
-    def command(*arguments: str, text: str = "") -> float:
-        return seconds(
-            lambda: subprocess.run(
-                arguments, input=text, text=True, capture_output=True, check=True
-            )
-        )
-
-    emph, load = str(Path(sys.executable).with_name("emph")), f"from_pretrained({FPAI.backbone!r})"
+    load = f"from_pretrained({FPAI.backbone!r})"
     stock = f"import transformers as t; t.AutoTokenizer.{load}; t.AutoModel.{load}"
     gold = paths.SAMPLE / "dev.txt"
     predictions = "\n".join(
@@ -232,9 +191,9 @@ def bench_start(sentences: Sentences, rounds: int) -> list[Row]:
         for line in gold.read_text("utf-8").splitlines()
     )
     contenders = {
-        "emph --help": partial(command, emph, "--help"),
-        "emph score": partial(command, emph, "score", str(gold), "-", text=predictions),
-        "emph predict": partial(command, emph, "predict", text=sentences[0].text),
+        "emph --help": partial(command, EMPH, "--help"),
+        "emph score": partial(command, EMPH, "score", str(gold), "-", text=predictions),
+        "emph predict": partial(command, EMPH, "predict", text=sentences[0].text),
         "stock": partial(command, sys.executable, "-c", stock),
     }
     times = take_turns(contenders, rounds)
@@ -302,6 +261,7 @@ def peak_gigabytes() -> float:
 PARTS = {
     "training": bench_training,
     "prediction": bench_prediction,
+    "export": bench_export,
     "cache": bench_cache,
     "start": bench_start,
     "memory": bench_memory,
@@ -337,10 +297,12 @@ def main() -> None:
     for r in rows:
         if "peak_gb" in r:
             cells = [f"{r['peak_gb']:.1f} GB", "", f"{r['ratio']:.2f}", ""]
+        elif "scores" in r:
+            cells = [*(f"{score:.4f}" for score in r["scores"]), f"{r['ratio']:.4f}", ""]
         else:
             cells = [
-                f"{r['our_seconds']:.2f} s",
-                f"{r['peer_seconds']:.2f} s",
+                f"{r['our_seconds']:.3g} s",
+                f"{r['peer_seconds']:.3g} s",
                 f"{r['ratio']:.2f}",
                 "{:.2f}–{:.2f}".format(*r["spread"]),
             ]

@@ -4,18 +4,20 @@ import json
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-
 from emph_utils.errors import EmphError
 from emph_utils.recipes import Recipe
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"  # its name inside a model's folder
+EXPORT_VERSION = 1
+EXPORT_FILE, GRAPH_FILE, TOKENIZER_FILE = "export.json", "model.onnx", "tokenizer.json"
 
 
 def model_file(path: Path | str) -> Path:
     """The file, given it or its folder."""
     path = Path(path).expanduser()
+    if (path / EXPORT_FILE).is_file() and not (path / MODEL_FILE).exists():
+        raise EmphError(f"{path} is an export, which only predicts. Name the model that it is of.")
     path = path / MODEL_FILE if path.is_dir() else path
     if not path.is_file():
         raise EmphError(f"There is no model at {path}. `emph train` makes one.")
@@ -24,6 +26,8 @@ def model_file(path: Path | str) -> Path:
 
 def read_about(path: Path | str) -> dict[str, Any]:
     """Its format's version, recipe, backbone's revision and notes."""
+    from safetensors import SafetensorError, safe_open  # serving an export does without it
+
     path = model_file(path)
     try:
         with safe_open(path, "numpy") as file:

@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from emph_utils._io.chunks import MAX_LINES, in_chunks
+from emph_utils._io.column import read_column
 from emph_utils._io.decoding import read_lines
 from emph_utils._io.detect import TASK_ROW, detect
 from emph_utils._io.files import file_name, line_error, say
@@ -17,15 +18,22 @@ _NOTICES = {
     "table": "is read as a table of one word a line: its words are joined into sentences, and the "
     "rest is left out. To read each line as a text, add --input text",
     "texts": "looks like a table of whole texts, and each line is read whole, with all its "
-    "columns. Cut out the texts' column first, or add --input text if this is what you want",
+    "columns. Name the texts' column with --column, or add --input text if this is what you want",
 }
 
 
-def read_texts(path: Path | str, kind: str | None, encoding: str | None) -> Iterable[list[Text]]:
+def read_texts(
+    path: Path | str, kind: str | None, encoding: str | None, column: str | None = None
+) -> Iterable[list[Text]]:
     """`kind` is "text", "task", or None to judge by the first lines.
 
     A file's faults are raised by this call, and a stream's as they arrive.
     """
+    if column is not None:
+        if kind == "task":
+            raise EmphError("--column reads whole texts, so it cannot go with --input task")
+        cells = [cell for _, cell in read_column(path, column, encoding)]
+        return (list(map(Text.as_typed, chunk)) for chunk in in_chunks(iter(cells), live=False))
     live = str(path) == "-" or not Path(path).is_file()
     chunks = in_chunks(read_lines(path, encoding), live=live)
     head: list[str] = []

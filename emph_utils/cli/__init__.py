@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from emph_utils._io.files import say
-from emph_utils.cli import compare, predict, reproduce, score, train
+from emph_utils.cli import compare, export, predict, reproduce, score, train
 from emph_utils.errors import EmphError
 
 __all__ = ["main"]
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="emph", description="Word-emphasis selection (SemEval-2020 Task 10)."
     )
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for command in (predict, train, reproduce, score, compare):
+    for command in (predict, train, export, reproduce, score, compare):
         command.add_to(commands).set_defaults(run=command.run)
     arguments = parser.parse_args(argv)
     try:

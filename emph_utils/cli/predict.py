@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from emph_utils._io.files import visible
-from emph_utils.cli.arguments import Commands, add_encoding, whole_number
+from emph_utils.cli.arguments import Commands, add_encoding, share, whole_number
 
 
 def add_to(commands: Commands) -> ArgumentParser:
@@ -25,7 +25,7 @@ def add_to(commands: Commands) -> ArgumentParser:
         "--model",
         type=Path,
         metavar="DIR",
-        help="a folder that emph train wrote (default: the shipped model)",
+        help="a folder that emph train or export wrote (default: the shipped model)",
     )
     add(
         "--format",
@@ -38,6 +38,9 @@ def add_to(commands: Commands) -> ArgumentParser:
         metavar="K",
         help="words to emphasise in each text (default: by length)",
     )
+    add("--threshold", type=share, metavar="P", help="emphasise only words that score above P")
+    add("--phrases", action="store_true", help="join words, and keep names, units and negations")
+    add("--column", metavar="NAME", help="read the texts from this column of a CSV or TSV file")
     add(
         "--input",
         choices=("text", "task"),
@@ -58,7 +61,16 @@ def run(a: Namespace) -> None:
     if a.file == "-" and sys.stdin.isatty():
         print("Type a text and press Enter. Ctrl-D ends.", file=sys.stderr)
     style: Format = a.format or default
-    for result in predict_file(
-        a.file, model=a.model, format=style, top=a.top, input=a.input, encoding=a.encoding
-    ):
+    results = predict_file(
+        a.file,
+        model=a.model,
+        format=style,
+        top=a.top,
+        phrases=a.phrases,
+        threshold=a.threshold,
+        input=a.input,
+        column=a.column,
+        encoding=a.encoding,
+    )
+    for result in results:
         print(visible(result) if terminal and style != "terminal" else result, flush=True)

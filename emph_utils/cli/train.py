@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from emph_utils.cli.arguments import Commands, add_encoding, add_m, whole_number
+from emph_utils.errors import EmphError
 from emph_utils.recipes import ADAPTER, BEST, ERNIE, FPAI, MAX_EPOCHS
 
 _RECIPES = {"fpai": FPAI, "ernie": ERNIE, "best": BEST}
@@ -17,6 +18,18 @@ def add_to(commands: Commands) -> ArgumentParser:
     add("files", nargs="+", metavar="FILE", help="one word a line, with tags or a probability")
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for the model")
     add("--dev", metavar="FILE", help="the sentences to score (default: hold out a tenth)")
+    add(
+        "--input",
+        choices=("task", "bold"),
+        help="bold: a text a line, marked with **bold** (default: task; bold with --column)",
+    )
+    add("--column", metavar="NAME", help="read the texts from this column of a CSV or TSV file")
+    add(
+        "--from",
+        dest="start",
+        metavar="default|DIR",
+        help="go on from a trained model, by its recipe (default: start from the backbone)",
+    )
     add("--recipe", choices=_RECIPES, help="default: the shipped model's, a small adapter")
     add(
         "--backbone",
@@ -35,14 +48,17 @@ def run(a: Namespace) -> None:
     """Call `train_file`."""
     from emph_utils.trainer import train_file
 
+    if a.start is not None and (a.recipe or a.backbone):
+        raise EmphError("--from keeps its model's recipe, so leave out --recipe and --backbone")
     recipe = _RECIPES.get(a.recipe, ADAPTER)
-    recipe = replace(
-        recipe, backbone=a.backbone or recipe.backbone, epochs=a.epochs or recipe.epochs
-    )
     score = train_file(
         a.files,
         a.out,
-        recipe,
+        replace(recipe, backbone=a.backbone or recipe.backbone),
+        start_from=a.start,
+        epochs=a.epochs,
+        input=a.input,
+        column=a.column,
         dev=a.dev,
         seed=a.seed,
         ms=a.m,

@@ -52,8 +52,11 @@ def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 def load_model(path: Path) -> Network:
     """A network for prediction, on the CPU. Adapters are merged in, so they cost no time."""
     recipe, (about, tensors) = read_recipe(path), read_model(path)
+    plain = replace(recipe, adapter_rank=0)
+    if any(name.startswith("encoder.model.") for name in tensors):  # the padded path's
+        plain = replace(plain, tuned_layers=None)  # it may have no layers to count
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random stream
-        network = Network(replace(recipe, adapter_rank=0), about["backbone_revision"])
+        network = Network(plain, about["backbone_revision"])
     network.requires_grad_(False)
     network.recipe = recipe
     try:
@@ -75,3 +78,20 @@ def load_model(path: Path) -> Network:
             f"The model {path} does not fit its backbone, {recipe.backbone}."
         ) from error
     return network
+
+
+@torch.no_grad()
+def continue_from(network: Network, path: Path) -> list[int]:
+    """Put a saved model's tensors in a new network of its recipe, so that they go on learning.
+
+    It returns the tokens whose embeddings the saved model had changed.
+    """
+    tensors = read_model(path)[1]
+    ids = tensors.pop(f"{_WORDS}.ids", None)
+    if ids is not None:
+        network.get_parameter(f"{_WORDS}.weight")[ids] = tensors.pop(f"{_WORDS}.rows")
+    for name, tensor in tensors.items():
+        for ours, stored in _STORED_NAMES.items():
+            name = name.replace(stored, ours)
+        network.get_parameter(name).copy_(tensor)
+    return [] if ids is None else ids.tolist()

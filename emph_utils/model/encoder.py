@@ -158,6 +158,17 @@ class Encoder(nn.Module):
         states = self._climb(batch, states, len(self.layers), words_only)
         return [states[n] for n in self.read]
 
+    def rectangle(self, ids: Tensor, types: Tensor) -> list[Tensor]:
+        """The same for sentences of one length, (B, L), through the stock attention."""
+        self.config._attn_implementation = "eager"
+        try:
+            states = [self._embed(ids, types, torch.arange(ids.shape[1])[None])]
+            for layer in self.layers:
+                states.append(layer(states[-1]))
+        finally:
+            self.config._attn_implementation = "emph_packed"
+        return [states[n].flatten(0, 1) for n in self.read]
+
     @torch.no_grad()
     def attention(self, batch: Batch) -> list[Tensor]:
         """The highest layer's attention in each sentence, (heads, tokens, tokens), run eagerly."""

@@ -1,7 +1,8 @@
 """Words to subwords, remembering which word owns each: FPAI's puzzle encoding (its section 3.2)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from emph_utils.errors import EmphError
@@ -27,7 +28,11 @@ def puzzle_encode(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int]]
 
 def one_pass_encode(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int]]:
     """The same ids in linear time. All that a word needs of its context is the space before it."""
-    return _encode(tokenizer, [word if n == 0 else f" {word}" for n, word in enumerate(words)])
+    return _encode(tokenizer, _spaced(words))
+
+
+def _spaced(words: Sequence[str]) -> list[str]:
+    return [word if n == 0 else f" {word}" for n, word in enumerate(words)]
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,35 @@ class Encoded:
     owners: tuple[int, ...]  # the word that a token belongs to; -1 for the query and special tokens
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Where a tokenizer puts a sentence. It is plain data, so an exported model can keep it."""
+
+    before: Sequence[Sequence[int]]  # the id and the type of each token
+    after: Sequence[Sequence[int]]
+    type: int  # of the sentence's own tokens
+    unknown: int
+    special: Sequence[int]
+
+    def encode(
+        self, words: Sequence[str], subwords: Callable[[list[str]], list[list[int]]]
+    ) -> Encoded:
+        """`subwords` gives each string's ids, with no special tokens around them."""
+        words = list(map(composed, words))  # a file may store an accent apart
+        # Some tokenizers drop zero-width and control characters, but every word needs a token.
+        # SentencePiece finds special tokens in ordinary text, whatever it is told.
+        pieces = []
+        for ids in subwords(_spaced(words)):
+            ordinary = [self.unknown if token in self.special else token for token in ids]
+            pieces.append(ordinary or [self.unknown])
+        tokens = [
+            *((token, kind, -1) for token, kind in self.before),
+            *((token, self.type, word) for word, ids in enumerate(pieces) for token in ids),
+            *((token, kind, -1) for token, kind in self.after),
+        ]
+        return Encoded(tuple(words), *zip(*tokens, strict=True))
+
+
 class InputFormat:
     """Puts a sentence's subwords between the tokenizer's special tokens, after any query."""
 
@@ -47,32 +81,20 @@ class InputFormat:
         self, tokenizer: Tokenizer, query: str | None = None, pair_format: str = "tokenizer"
     ) -> None:
         self.tokenizer = tokenizer
-        self._unknown, self._special = tokenizer.unk_token_id or 0, set(tokenizer.all_special_ids)
         # The tokenizer lays out a stand-in sentence once; real ones take its place.
         texts = (query, "a") if query else ("a",)
-        layout = tokenizer(*texts, split_special_tokens=True, return_token_type_ids=True)
-        slot = [n for n, segment in enumerate(layout.sequence_ids()) if segment == len(texts) - 1]
-        tokens = list(zip(layout["input_ids"], layout["token_type_ids"], strict=True))
-        self._before, self._after = tokens[: slot[0]], tokens[slot[-1] + 1 :]
-        self._type = tokens[slot[0]][1]
+        trial = tokenizer(*texts, split_special_tokens=True, return_token_type_ids=True)
+        slot = [n for n, segment in enumerate(trial.sequence_ids()) if segment == len(texts) - 1]
+        tokens = list(zip(trial["input_ids"], trial["token_type_ids"], strict=True))
+        before, after, kind = tokens[: slot[0]], tokens[slot[-1] + 1 :], tokens[slot[0]][1]
         if query and pair_format == "paper":
-            if tokenizer.cls_token_id is None or layout.sequence_ids()[0] is not None:
+            if tokenizer.cls_token_id is None or trial.sequence_ids()[0] is not None:
                 raise EmphError('A recipe\'s pair_format="paper" needs a start token such as <s>.')
-            first_segment = layout.sequence_ids().index(None, 1) + 1  # <s> A </s>
-            self._before = [*tokens[:first_segment], (tokenizer.cls_token_id, self._type)]
+            first_segment = trial.sequence_ids().index(None, 1) + 1  # <s> A </s>
+            before = [*tokens[:first_segment], (tokenizer.cls_token_id, kind)]
+        unknown, special = tokenizer.unk_token_id or 0, sorted(tokenizer.all_special_ids)
+        self._layout = Layout(before, after, kind, unknown, special)
 
     def encode(self, words: Sequence[str]) -> Encoded:
         """The whole input for these words, each of which gets at least one token."""
-        words = list(map(composed, words))  # a file may store an accent apart
-        # Some tokenizers drop zero-width and control characters, but every word needs a token.
-        # SentencePiece finds special tokens in ordinary text, whatever it is told.
-        pieces = []
-        for ids in one_pass_encode(self.tokenizer, words):
-            ordinary = [self._unknown if token in self._special else token for token in ids]
-            pieces.append(ordinary or [self._unknown])
-        tokens = [
-            *((token, kind, -1) for token, kind in self._before),
-            *((token, self._type, word) for word, ids in enumerate(pieces) for token in ids),
-            *((token, kind, -1) for token, kind in self._after),
-        ]
-        return Encoded(tuple(words), *zip(*tokens, strict=True))
+        return self._layout.encode(words, partial(_encode, self.tokenizer))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 
+from emph_utils._io.saved import read_about
 from emph_utils.errors import EmphError
 from emph_utils.labels import softmax_labels
 from emph_utils.metrics import TASK_MS, match_table, task_score
@@ -27,6 +28,7 @@ from emph_utils.model._device import (
 from emph_utils.model._resume import load_state, save_state
 from emph_utils.model.augment import augment
 from emph_utils.model.batch import pack
+from emph_utils.model.checkpoint import continue_from
 from emph_utils.model.losses import recipe_loss
 from emph_utils.model.network import FrozenStates, Network
 from emph_utils.model.puzzle import Encoded
@@ -199,11 +201,12 @@ def train(
     on_progress: Callable[[float], None] = lambda share: None,
     state_file: Path | None = None,
     ms: Sequence[int] = TASK_MS,
+    start_from: Path | None = None,
 ) -> Training:
     """Train a recipe, scoring `held_out` after each epoch by Match_m over `ms`.
 
     `cache` may be shared by recipes whose frozen part is the same. `on_progress` gets the share
-    of steps done.
+    of steps done. `start_from` is a saved model that tuned the same weights.
 
     A training of over ten minutes writes `state_file` after each epoch, and the same call resumes
     from it. The caller removes it.
@@ -215,11 +218,13 @@ def train(
     started, started_cpu = time.perf_counter(), time.process_time()
     reuse_freed_memory()
     torch.manual_seed(seed)
-    network = Network(recipe, precision=precision)
+    revision = read_about(start_from)["backbone_revision"] if start_from else None
+    network = Network(recipe, revision, precision)
+    changed = continue_from(network, start_from) if start_from else []
     network.cache = {} if cache is None else cache
     epochs = _draw_epochs(network, sentences, seed)
     inputs = {encoded for examples in epochs for encoded, _ in examples}
-    network.encoder.tune_only_rows(token for encoded in inputs for token in encoded.ids)
+    network.encoder.tune_only_rows([*changed, *(token for each in inputs for token in each.ids)])
     held_out_examples = [make_example(network, sentence) for sentence in held_out]
     training = Training(network)
     device = pick_device()

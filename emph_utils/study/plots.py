@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from matplotlib import font_manager
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -19,6 +20,7 @@ __all__ = [
     "ORANGE",
     "RED",
     "learning_curves",
+    "legible",
     "plot_intervals",
     "plot_sentence",
     "plot_stages",
@@ -40,9 +42,18 @@ def use_theme() -> None:
     plt.rcParams["text.parse_math"] = False  # a sentence may hold dollar signs
 
 
+def legible(words: Sequence[str]) -> list[str]:
+    """Labels for words. One that the figures' font would draw as boxes is named by its place."""
+    known = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+    return [
+        word if all(ord(character) in known for character in word) else f"(word {n})"
+        for n, word in enumerate(words, start=1)
+    ]
+
+
 def plot_sentence(ax: Axes, words: Sequence[str], rows: Mapping[str, Scores]) -> Axes:
     """A sentence's words, with one shaded row of scores under them for each entry."""
-    frame = pd.DataFrame(np.array(list(rows.values())), index=list(rows), columns=list(words))
+    frame = pd.DataFrame(np.array(list(rows.values())), index=list(rows), columns=legible(words))
     sns.heatmap(
         frame, ax=ax, vmin=0, vmax=1, cmap="Blues", annot=True, fmt=".2f", cbar=False, linewidths=2
     )

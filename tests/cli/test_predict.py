@@ -357,3 +357,20 @@ def test_importing_loads_no_model_library():
         "from emph_utils import Emphasizer; assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_column_gives_a_line_for_each_row(predict):
+    table = 'id;copy\n1;the sale\n2;\n3;"the\nfree shop"\n'
+    assert predict(table, "--column", "copy") == "the **sale**\n\nthe&#10;**free** shop\n"
+    assert "'id', 'copy'" in predict(table, "--column", "text", status=1)
+
+
+def test_jsonl_has_phrases_only_when_asked(predict):
+    options = "not the sale", "--format", "jsonl"
+    assert "phrases" not in json.loads(predict(*options))
+    phrases = json.loads(predict(*options, "--phrases"))["phrases"]
+    assert phrases == [
+        {"text": "not", "start": 0, "end": 3},
+        {"text": "sale", "start": 8, "end": 12},
+    ]
+    assert json.loads(predict(*options, "--phrases", "--threshold", "1"))["phrases"] == []

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 from tiny import planted
 
 from emph_utils import Emphasizer, EmphError
@@ -181,3 +182,28 @@ def test_a_bad_folder_or_backbone_is_reported_before_training(train, monkeypatch
     assert "cannot write to in.txt" in train("--out", "in.txt/below", status=1).err
     Path("hollow").mkdir()
     assert "Cannot load the backbone hollow" in train("--backbone", "hollow", status=1).err
+
+
+@pytest.mark.filterwarnings("ignore:Detected call of `lr_scheduler")  # no step is taken
+@pytest.mark.parametrize("recipe", [[], ["--recipe", "fpai"]], ids=["adapters", "whole"])
+def test_it_goes_on_from_a_saved_model(train, capsys, monkeypatch, recipe):
+    first = train(*recipe).out.split()[-1]
+    before = read_model(MODEL)[1]
+    monkeypatch.setattr(training, "step", lambda *_, **__: torch.tensor(0.0))
+    assert main(["train", "in.txt", "--from", "out", "--out", "next", "--epochs", "1"]) == 0
+    messages = capsys.readouterr().err
+    assert f"before training: {float(first):.4f}" in messages
+    assert f"after training: {float(first):.4f}" in messages
+    torch.testing.assert_close(read_model(Path("next"))[1], before)
+
+
+def test_from_takes_no_other_backbone(train):
+    assert "leave out --recipe and --backbone" in train("--from", "default", status=1).err
+
+
+def test_bold_examples_teach_a_new_rule(train, capsys):
+    train("--epochs", "10")
+    marked = [f"{s.text} **shop** is".replace("shop ", "of ") for s in planted(200, seed=1)]
+    Path("style.md").write_text("\n".join(marked))
+    assert main(["train", "style.md", "--input", "bold", "--from", "out", "--out", "next"]) == 0
+    assert Emphasizer.load("next").predict("the sale shop is", top=1)[0].words[2].emphasized

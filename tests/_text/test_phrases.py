@@ -1,0 +1,58 @@
+"""Phrases and thresholds, from scores that are set by hand."""
+
+import numpy as np
+import pytest
+
+from emph_utils import Emphasizer
+from emph_utils._text.windows import Scorer
+from emph_utils.model.puzzle import Encoded
+
+
+def predict(text, loud, **options):
+    """The loud tokens score 0.9, and the others 0.1."""
+
+    def encode(words):
+        return Encoded(tuple(words), (), (), ())
+
+    def score(batch):
+        return [np.array([0.9 if w in loud.split() else 0.1 for w in e.words]) for e in batch]
+
+    return Emphasizer(Scorer(encode, score, 512, False)).predict(text, **options)[0]
+
+
+@pytest.mark.parametrize(
+    ("loud", "expected"),
+    [
+        ("York", "Cheap flights to **New York** today"),
+        ("New", "Cheap flights to **New York** today"),
+        ("50", "Get **50% off** shoes"),
+        ("off", "Get **50% off** shoes"),
+        ("days", "Only **3 days** left"),
+        ("3", "Buy **3** shirts"),
+        ("Shoes", "Great New **Shoes** For All"),
+        ("big sale", "a **big sale** today"),
+        ("big sale", "a **big**, **sale** today"),
+        ("big sale", "**big**\n**sale**"),
+        ("sale", "**not** for **sale**"),
+        ("miss", "**Don’t miss** it"),
+        ("sale", "not today, but on **sale** soon"),
+    ],
+)
+def test_phrases(loud, expected):
+    text = expected.replace("**", "")
+    result = predict(text, loud, top=9, threshold=0.5, phrases=True)
+    assert [phrase.text for phrase in result.phrases] == expected.split("**")[1::2]
+    assert all(text[phrase.start : phrase.end] == phrase.text for phrase in result.phrases)
+    for word in result.words:
+        assert word.emphasized == any(p.start <= word.start < p.end for p in result.phrases)
+
+
+def test_a_flat_text_has_nothing_above_the_threshold():
+    assert predict("all is calm", "", threshold=0.5, phrases=True).markdown() == "all is calm"
+    assert predict("all is calm", "calm", threshold=0.9).markdown() == "all is calm"
+
+
+@pytest.mark.parametrize("threshold", [-0.1, 50, float("nan"), "0.5"])
+def test_a_threshold_is_a_share(threshold):
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        predict("a b", "", threshold=threshold)
