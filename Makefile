@@ -24,7 +24,7 @@ test: $(READY)
 
 # It serves the whole repository, so that the notebooks' links to the docs work.
 lab: $(READY)
-	PATH="$(CURDIR)/.venv/bin:$$PATH" $(PY) -m jupyterlab --LabApp.default_url=/lab/tree/notebooks $(ARGS)
+	PATH="$(CURDIR)/.venv/bin:$$PATH" $(PY) -m jupyterlab --LabApp.default_url=/lab/tree/notebooks/00_findings.ipynb $(ARGS)
 
 record: $(READY)
 	@$(PY) -m tools.publish record $(if $(PROFILE),--profile $(PROFILE)) $(ARGS)

@@ -7,11 +7,11 @@ __all__ = ["reverse_softmax", "softmax_labels"]
 
 
 def softmax_labels(x: ArrayLike) -> NDArray[np.float64]:
-    """y = σ(2x − 1): the softmax of (x, 1 − x), which squeezes [0, 1] into [0.269, 0.731]."""
+    """y = σ(2x − 1): the softmax of (x, 1 − x). [0, 1] becomes [0.269, 0.731]."""
     return 1 / (1 + np.exp(1 - 2 * np.asarray(x, dtype=np.float64)))
 
 
 def reverse_softmax(y: ArrayLike) -> NDArray[np.float64]:
-    """x = (logit y + 1) / 2. It is not clipped to [0, 1], because that makes ties: rank first."""
-    y = np.clip(np.asarray(y, dtype=np.float64), 1e-9, 1 - 1e-9)  # a saturated sigmoid stays finite
+    """x = (logit y + 1) / 2. It is not clipped to [0, 1], which would make ties."""
+    y = np.clip(np.asarray(y, dtype=np.float64), 1e-9, 1 - 1e-9)  # logit stays finite
     return (np.log(y / (1 - y)) + 1) / 2

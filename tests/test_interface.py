@@ -1,17 +1,15 @@
-"""The Python interface changes only on purpose. After adding to it, run this file with python."""
+"""The Python interface changes only on purpose. After that: python -m tests.test_interface"""
 
 import ast
-import dataclasses
 import inspect
 import json
-import pkgutil
 import re
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 
-import emph_utils
 from emph_utils import paths
+from tools import reference
+from tools.reference import call, public_modules
 
 PINNED = Path(__file__).parent / "fixtures" / "interface.txt"
 BUILT_BY_USERS = {
@@ -22,29 +20,6 @@ BUILT_BY_USERS = {
     "Recipe",
     "Sentence",
 }  # the rest are only returned
-
-
-def public_modules():
-    found = pkgutil.walk_packages(emph_utils.__path__, "emph_utils.")
-    modules = [import_module(each.name) for each in found if "._" not in each.name]
-    return [module for module in (emph_utils, *modules) if hasattr(module, "__all__")]
-
-
-def is_bulky(default):
-    return callable(default) or dataclasses.is_dataclass(default)
-
-
-def call(name, function):
-    signature = inspect.signature(function)
-    bare = [
-        p.replace(
-            annotation=p.empty,
-            default=... if is_bulky(p.default) and p.default is not p.empty else p.default,
-        )
-        for p in signature.parameters.values()
-        if p.name != "self"
-    ]
-    return f"{name}{inspect.Signature(bare)}"
 
 
 def describe(name, value):
@@ -68,6 +43,10 @@ def interface():
 
 def test_it_is_the_pinned_one():
     assert interface() == PINNED.read_text().splitlines()
+
+
+def test_the_reference_is_what_the_docstrings_say():
+    assert reference.PAGE.read_text("utf-8") == reference.page()
 
 
 def test_every_released_name_and_argument_is_still_there():
@@ -99,4 +78,5 @@ def test_the_notebooks_and_the_docs_import_nothing_else():
 
 
 if __name__ == "__main__":
+    reference.PAGE.write_text(reference.page(), "utf-8")
     PINNED.write_text("".join(f"{line}\n" for line in interface()))

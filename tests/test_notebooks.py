@@ -72,3 +72,10 @@ def test_it_links_to_its_neighbours_and_to_nothing_that_is_missing(path, noteboo
     assert {
         other.name for other in NOTEBOOKS[max(place - 1, 0) : place + 2] if other != path
     } <= links
+
+
+def test_it_opens_with_its_computed_answer(notebook):
+    (shown,) = notebook["cells"][1]["outputs"]
+    answer = "".join(shown["data"]["text/markdown"]).removeprefix("> ")
+    later = [output for cell in notebook["cells"][2:] for output in cell.get("outputs", ())]
+    assert answer in ["".join(each.get("data", {}).get("text/markdown", "")) for each in later]

@@ -59,6 +59,7 @@ def run(folders, tmp_path, monkeypatch):
                 exec(cell.source, names)
             if "parameters" in cell.metadata.get("tags", ()):
                 names |= {"profile": "paper", "out": str(folders["out"]), "folds": 2, "seeds": 1}
+                names["timed"] = True
         said = [each.data for each in shown if isinstance(getattr(each, "data", None), str)]
         return names, "\n".join(said)
 

@@ -9,13 +9,15 @@ __all__ = ["augment"]
 
 
 def augment(sentence: Sentence, recipe: Recipe, rng: np.random.Generator) -> Sentence:
-    """Remove words, uppercase words and reverse the sentence at random. Labels follow words."""
+    """Remove, upper-case and reverse words at random. Labels follow their words."""
     remove = rng.random(len(sentence)) < recipe.remove_word
     uppercase = rng.random(len(sentence)) < recipe.uppercase_word
     reverse = rng.random() < recipe.reverse_sentence
 
-    kept = [i for i in range(len(sentence)) if not remove[i]] or list(range(len(sentence)))
+    everything = list(range(len(sentence)))
+    kept = [i for i in everything if not remove[i]] or everything
     if reverse:
         kept.reverse()
-    words = tuple(sentence.words[i].upper() if uppercase[i] else sentence.words[i] for i in kept)
+    cased = [w.upper() if uppercase[i] else w for i, w in enumerate(sentence.words)]
+    words = tuple(cased[i] for i in kept)
     return Sentence(words, tuple(sentence.gold[i] for i in kept))

@@ -25,19 +25,20 @@ def merge_layers(states: Sequence[Tensor], merge: str) -> Tensor:
 
 def average_fusion(subwords: Tensor, batch: Batch) -> Tensor:
     """FPAI's Eq. 5, the mean over each word's subwords: (S, E) → (W, E)."""
-    totals = subwords.new_zeros(len(batch.sizes), subwords.shape[1]).index_add(
-        0, batch.owners, subwords
-    )
+    zeros = subwords.new_zeros(len(batch.sizes), subwords.shape[1])
+    totals = zeros.index_add(0, batch.owners, subwords)
     return totals / batch.sizes[:, None]
 
 
 def cnn_fusion(subwords: Tensor, batch: Batch, kernel: nn.Module) -> Tensor:
     """A kernel of width 2 slides within each word, then a max-pool: (S, E) → (W, E).
 
-    `kernel` maps two neighbours side by side, (2E,), to (E,). A lone subword's neighbour is zero.
+    `kernel` maps two neighbours side by side, (2E,), to (E,).
+    A lone subword's neighbour is zero.
     """
     padded = torch.cat([subwords, subwords.new_zeros(1, subwords.shape[1])])
-    features = kernel(padded.index_select(0, batch.windows.flatten()).view(len(batch.windows), -1))
+    pairs = padded.index_select(0, batch.windows.flatten())
+    features = kernel(pairs.view(len(batch.windows), -1))
     owners = batch.owners[batch.windows[:, 0], None].expand_as(features)
     lowest = features.new_full((len(batch.sizes), features.shape[1]), -torch.inf)
     return lowest.scatter_reduce(0, owners, features, "amax")

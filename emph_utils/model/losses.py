@@ -12,11 +12,10 @@ __all__ = ["kl_loss", "listwise_loss", "mse_loss", "pairwise_ranking_loss"]
 
 
 def kl_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    """FPAI: the mean KL divergence from (y, 1 − y) to the prediction (σ(s), 1 − σ(s))."""
+    """FPAI: the mean KL divergence from (y, 1 − y) to (σ(s), 1 − σ(s))."""
     predicted = functional.logsigmoid(torch.stack([logits, -logits], dim=1))
-    return functional.kl_div(
-        predicted, torch.stack([targets, 1 - targets], dim=1), reduction="batchmean"
-    )
+    wanted = torch.stack([targets, 1 - targets], dim=1)
+    return functional.kl_div(predicted, wanted, reduction="batchmean")
 
 
 def mse_loss(logits: Tensor, targets: Tensor) -> Tensor:
@@ -25,14 +24,11 @@ def mse_loss(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def pairwise_ranking_loss(logits: Tensor, targets: Tensor, grid: Grid) -> Tensor:
-    """ERNIE's Eq. 1, −Σᵢⱼ max(yᵢ − yⱼ, 0) log σ(sᵢ − sⱼ) / N², averaged over the sentences."""
-    s, y = (
-        logits.index_select(0, grid.index.flatten()).view_as(grid.index),
-        targets[grid.index],
-    )  # (B, L)
-    gaps = (y[:, :, None] - y[:, None, :]).clamp(min=0) * (
-        grid.filled[:, :, None] & grid.filled[:, None, :]
-    )
+    """ERNIE's Eq. 1, averaged over the sentences. `grid` has a row for each."""
+    s = logits.index_select(0, grid.index.flatten()).view_as(grid.index)  # (B, L)
+    y = targets[grid.index]
+    real = grid.filled[:, :, None] & grid.filled[:, None, :]
+    gaps = (y[:, :, None] - y[:, None, :]).clamp(min=0) * real
     terms = -gaps * functional.logsigmoid(s[:, :, None] - s[:, None, :])  # (B, L, L)
     return (terms.sum((1, 2)) / grid.filled.sum(1) ** 2).mean()
 
@@ -43,13 +39,10 @@ def listwise_loss(logits: Tensor, targets: Tensor, grid: Grid) -> Tensor:
     Scores that equal the labels cost nothing, so it does not pull against the other losses. It is
     averaged over sentences, and one without emphasis counts as 0.
     """
-    s, y = (
-        logits.index_select(0, grid.index.flatten()).view_as(grid.index),
-        targets[grid.index] * grid.filled,
-    )  # (B, L)
-    predicted = (
-        functional.logsigmoid(s).masked_fill(~grid.filled, torch.finfo(s.dtype).min).log_softmax(1)
-    )
+    s = logits.index_select(0, grid.index.flatten()).view_as(grid.index)  # (B, L)
+    y = targets[grid.index] * grid.filled
+    logs = functional.logsigmoid(s).masked_fill(~grid.filled, torch.finfo(s.dtype).min)
+    predicted = logs.log_softmax(1)
     return functional.kl_div(predicted, functional.normalize(y, p=1, dim=1), reduction="batchmean")
 
 

@@ -7,14 +7,20 @@ from pathlib import Path
 
 import pandas as pd
 from IPython.core.getipython import get_ipython
+from IPython.display import Markdown, display
 
 from emph_utils import paths
 from emph_utils.errors import EmphError
 from emph_utils.study.lab import Lab
 from emph_utils.study.plots import use_theme
-from emph_utils.study.report import Report
+from emph_utils.study.report import ANSWER, Report
 
-__all__ = ["flag", "start"]
+__all__ = ["answer_here", "flag", "start"]
+
+
+def answer_here() -> None:
+    """Keep a place for the answer, which `report.answer` fills once it is computed."""
+    display(Markdown("> *The answer appears here when the notebook has run.*"), display_id=ANSWER)
 
 
 def start(

@@ -21,6 +21,7 @@ __all__ = [
     "RED",
     "learning_curves",
     "legible",
+    "plot_claims",
     "plot_intervals",
     "plot_sentence",
     "plot_stages",
@@ -144,4 +145,31 @@ def learning_curves(results: Results, name: str, title: str) -> Figure:
     right.xaxis.set_major_locator(MaxNLocator(integer=True))
     sns.move_legend(right, "upper left", bbox_to_anchor=(1, 1), frameon=False)
     figure.suptitle(title)
+    return figure
+
+
+def plot_claims(claims: pd.DataFrame) -> Figure:
+    """Each claim that has an interval, beside the paper's figure and our finding."""
+    colours = {"reproduced": GREEN, "different size": GREEN, "not reproduced": RED}
+    colours["negligible"] = BLUE
+    measured = claims.dropna(subset="low").set_index("id")
+    is_small = measured[["low", "high"]].abs().max(axis=1) < 0.04
+    is_small &= (measured.index != "E6") | (measured["notebook"] != "13")  # a squared error
+    panels = {"difference in score": is_small, "each claim's own statistic": ~is_small}
+    parts = {label: measured[rows] for label, rows in panels.items() if rows.any()}
+
+    heights = [len(part) + 0.5 for part in parts.values()]
+    size = 10, 1.8 + 0.3 * len(measured)
+    figure, axes = plt.subplots(len(parts), figsize=size, height_ratios=heights, squeeze=False)
+    for ax, (label, part) in zip(axes.flat, parts.items(), strict=True):
+        plot_intervals(ax, part.set_axis(part.index + ". " + part["claim"]), "ours")
+        ax.plot(part["paper"], range(len(part)), "D", c=ORANGE, mfc="none", label="the paper's")
+        ax.axvline(0, color="0.3", linewidth=1)
+        ax.set_xlabel(label)
+        for row, found in enumerate(part["finding"]):
+            colour = colours.get(found, "0.4")
+            ax.text(1.02, row, found, c=colour, va="center", transform=ax.get_yaxis_transform())
+    handles, labels = ax.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=2, frameon=False)
+    figure.suptitle("The claims of FPAI (F) and ERNIE (E) for which we have an interval")
     return figure

@@ -57,7 +57,7 @@ class Record:
 
 
 def pseudo_labelled(run: Run, teachers: Sequence[Record]) -> list[Sentence]:
-    """The pool, labelled by the teachers' last epochs. Their best were chosen on held-out data."""
+    """The pool, labelled by the teachers' last epochs, which no held-out data chose."""
     if not teachers:
         return []
     scores = [

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
-from IPython.display import Image, Markdown, display
+from IPython.display import Image, Markdown, display, update_display
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
@@ -19,6 +19,7 @@ from emph_utils.study.statistics import Estimate
 
 __all__ = ["Report"]
 
+ANSWER = "emph-answer"  # the id of the output under a notebook's title
 CLAIM_COLUMNS = [
     "id",
     "claim",
@@ -46,6 +47,14 @@ class Report:
     def say(self, text: str) -> None:
         """Markdown whose numbers are computed."""
         display(Markdown(text.strip()))
+
+    def answer(self, text: str) -> None:
+        """Say it here, and under the title, where `answer_here` kept its place."""
+        text = " ".join(text.split())
+        if self._profile.name == "quick":
+            text = f"*Under `quick`, no figure from training or the sample is a result.* {text}"
+        update_display(Markdown(f"> {text}"), display_id=ANSWER)
+        self.say(text)
 
     def source(self, function: Callable[..., Any]) -> None:
         """The code of a function, so that a reader need not open the package."""
@@ -87,7 +96,9 @@ class Report:
         text = frame.to_csv(index=any(frame.index.names), float_format="%.6g", lineterminator="\n")
         write_atomically(self._out / "tables" / f"{stem}.csv", text.encode())
 
-    def figure(self, figure: Figure, name: str, caption: str | None = None) -> None:
+    def figure(
+        self, figure: Figure, name: str, caption: str | None = None, *, show: bool = True
+    ) -> None:
         """Show and save it. `caption` replaces the profile's, and its titles are its alt text."""
         figure.text(
             1, 0, caption or self._profile.caption, ha="right", va="top", fontsize=8, color="0.4"
@@ -99,7 +110,8 @@ class Report:
         titles = figure.get_suptitle() or "; ".join(
             filter(None, (ax.get_title() for ax in figure.axes))
         )
-        display(Image(png.getvalue(), alt=titles or name))
+        if show:
+            display(Image(png.getvalue(), alt=titles or name))
 
     def claim(
         self,

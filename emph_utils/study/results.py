@@ -21,7 +21,7 @@ from emph_utils.study.statistics import (
     run_noise,
 )
 
-__all__ = ["Results", "average", "matches", "repeat_groups", "score_table"]
+__all__ = ["Results", "average", "interval_table", "matches", "repeat_groups", "score_table"]
 
 Predictions = list[NDArray[np.float64]]  # for each sentence, a score per word
 OWN_NOISE_SEEDS = 2  # with fewer, an experiment borrows its system's seed study
@@ -37,6 +37,12 @@ def matches(
 def repeat_groups(sentences: Sequence[Sentence]) -> list[str]:
     """For each sentence, a value that it shares with its repeats."""
     return [sentence.repeat_key for sentence in sentences]
+
+
+def interval_table(estimates: Mapping[str, Estimate], column: str = "difference") -> pd.DataFrame:
+    """A row for each estimate: its value in `column`, and then "low" and "high"."""
+    rows = {name: (each.value, each.low, each.high) for name, each in estimates.items()}
+    return pd.DataFrame.from_dict(rows, "index", columns=[column, "low", "high"])
 
 
 def average(members: Sequence[Predictions]) -> Predictions:

@@ -45,6 +45,12 @@ class Estimate:
         """Whether its runs are missing."""
         return math.isnan(self.value)
 
+    def reads(self, above: str, below: str, unclear: str) -> str:
+        """The sentence that fits: the interval lies above 0, lies below it, or holds it."""
+        if self.missing:
+            return "That comparison is not run."
+        return above if self.low > 0 else below if self.high < 0 else unclear
+
     def __format__(self, spec: str) -> str:
         if self.missing:
             return "not run"

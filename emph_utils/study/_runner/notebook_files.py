@@ -21,13 +21,14 @@ from emph_utils.study._runner.planning import Plan, planning
 
 
 def find_notebooks(only: Sequence[str] = ()) -> list[Path]:
-    """All of them, or those given by number ("5", "05") or by name."""
+    """All of them, or those given by number ("5", "05") or by name. The front page, 00, is last."""
     notebooks = {path.name[:2]: path for path in sorted(paths.NOTEBOOKS.glob("[0-9][0-9]_*.ipynb"))}
     numbers = {Path(item).name.partition("_")[0].zfill(2): item for item in only}
     for number, item in numbers.items():
         if number not in notebooks:
             raise EmphError(f"There is no notebook {item!r}. Choose from {', '.join(notebooks)}.")
-    return [path for number, path in notebooks.items() if not only or number in numbers]
+    chosen = [path for number, path in notebooks.items() if not only or number in numbers]
+    return sorted(chosen, key=lambda path: path.name.startswith("00"))
 
 
 def read_notebook(path: Path) -> Any:

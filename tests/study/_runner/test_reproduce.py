@@ -219,7 +219,8 @@ def test_flags_may_be_strings_but_not_any_string():
 
 def test_notebooks_are_found_by_number_or_name():
     assert [path.name[:2] for path in find_notebooks(["6", "03_fpai_model.ipynb"])] == ["03", "06"]
-    with pytest.raises(EmphError, match="Choose from 01, 02"):
+    assert [path.name[:2] for path in find_notebooks(["0", "14"])] == ["14", "00"]
+    with pytest.raises(EmphError, match="Choose from 00, 01"):
         find_notebooks(["99"])
 
 
