@@ -29,7 +29,8 @@ def read_bold(path: Path | str, column: str | None, encoding: str | None) -> lis
             text, bold = _unmark(marked)
         except ValueError as error:
             raise line_error(path, number, str(error)) from None
-        words, labels = [], []
+        words: list[str] = []
+        labels: list[bool] = []
         for span in split(text):
             is_word = not is_punctuation(text[span.start : span.end])
             is_bold = is_word and any(bold[span.start : span.end])
