@@ -19,6 +19,7 @@ from torch.nn import functional
 
 from emph_utils import paths
 from emph_utils._io.saved import EXPORT_FILE, EXPORT_VERSION, GRAPH_FILE, TOKENIZER_FILE, model_file
+from emph_utils.corpus import load_sample
 from emph_utils.errors import EmphError
 from emph_utils.features import FEATURE_NAMES
 from emph_utils.model._kernels import Linear
@@ -28,7 +29,8 @@ from emph_utils.model.network import Network
 
 __all__ = ["export_model"]
 
-_BLOCK = 128  # so many weights share a scale in int8, and so many of a token's activations
+_CALIBRATION_SENTENCES = 32
+_SMOOTHING = 0.5  # the power of a dimension's peak that moves into the weights
 
 
 class _Graph(nn.Module):
@@ -77,12 +79,14 @@ def export_model(out: Path | str, model: Path | str | None = None, *, int8: bool
     nearby = out if out.exists() else out.parent
     with TemporaryDirectory(prefix=".emph-export-", dir=nearby) as made:
         network, folder = load_model(source), Path(made)
-        with _quietly():
-            graph = _trace(network)
-            if int8:
-                graph = _quantised(graph)
         weights = f"{GRAPH_FILE}.data"  # apart, they are mapped into memory, and may pass 2 GB
-        onnx.save(graph, folder / GRAPH_FILE, save_as_external_data=True, location=weights)
+        with _quietly():
+            if int8:
+                _smooth(network)
+                _save_int8(_trace(network), folder / GRAPH_FILE)
+            else:
+                graph = _trace(network)
+                onnx.save(graph, folder / GRAPH_FILE, save_as_external_data=True, location=weights)
         network.input_format.tokenizer.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
         about = {
             "format_version": EXPORT_VERSION,
@@ -129,14 +133,40 @@ def _trace(network: Network) -> Any:
     return graph
 
 
-def _quantised(graph: Any) -> Any:
-    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+@torch.no_grad()
+def _smooth(network: Network) -> None:
+    """Shrink each linear layer's outsized inputs, and grow their weights to match.
 
-    quantiser = MatMulNBitsQuantizer(
-        graph, bits=8, block_size=_BLOCK, is_symmetric=True, accuracy_level=4
-    )
-    quantiser.process()
-    return quantiser.model.model
+    The products stay the same. Without this, a few dimensions would set int8's step for all the
+    others (SmoothQuant: Xiao and colleagues, 2023). The peaks are those on our own sample.
+    """
+    peaks: dict[Any, Tensor] = {}
+
+    def watch(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        peak = inputs[0].abs().flatten(0, -2).amax(0)
+        peaks[layer] = torch.maximum(peak, peaks.get(layer, peak))
+
+    layers = [module for module in network.encoder.modules() if isinstance(module, nn.Linear)]
+    hooks = [layer.register_forward_pre_hook(watch) for layer in layers]
+    for sentence in load_sample().train[:_CALIBRATION_SENTENCES]:
+        encoded, room = network.encode(sentence.words), network.encoder.max_tokens
+        ids, types = torch.tensor([[encoded.ids[:room]], [encoded.types[:room]]])
+        network.eval().encoder.rectangle(ids, types)
+    for hook in hooks:
+        hook.remove()
+    for layer, peak in peaks.items():
+        scale = (peak / peak.median().clamp(min=1e-3)).clamp(min=1) ** _SMOOTHING
+        layer.weight = nn.Parameter(layer.weight * scale, requires_grad=False)
+        layer.register_buffer("shrink", 1 / scale)
+        layer.register_forward_pre_hook(lambda layer, inputs: inputs[0] * layer.shrink)
+
+
+def _save_int8(graph: Any, path: Path) -> None:
+    from onnxruntime.quantization import quantize_dynamic
+
+    graph.graph.ClearField("value_info")  # the quantiser infers shapes of its own
+    options = {"per_channel": True, "use_external_data_format": True}
+    quantize_dynamic(graph, path, op_types_to_quantize=["MatMul"], **options)
 
 
 @contextmanager

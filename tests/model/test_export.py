@@ -67,7 +67,7 @@ def test_int8_is_close_and_names_no_folder_of_this_machine(tmp_path, capsys):
     model, out = saved(tmp_path, "roberta"), tmp_path / "out"
     assert main(["export", "--model", str(model), "--out", str(out), "--int8"]) == 0
     graph = (out / "model.onnx").read_bytes()
-    assert b"MatMulNBits" in graph and b"site-packages" not in graph
+    assert b"MatMulInteger" in graph and b"site-packages" not in graph
     np.testing.assert_allclose(scores(out), scores(model), atol=0.01)
 
 
