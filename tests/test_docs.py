@@ -59,19 +59,32 @@ def test_dev_scores_are_the_recorded_ones(page):
         assert figure == "{score:.3f} ({low:.3f} to {high:.3f})".format(**table(source).loc[row])
 
 
-def test_the_readme_gives_every_claim_its_recorded_verdict():
+def test_the_readme_gives_every_claim_its_recorded_wording_and_finding():
     quoted = {
-        claim: verdict.lower()
-        for verdict, cells in rows("README.md").items()
-        for claim in re.findall(r"\b[EF]\d+\b", cells[0])
+        number: [claim, finding.lower()]
+        for finding, cells in rows("README.md").items()
+        for claim, number in re.findall(r"(\w[^;]*) \(([EF]\d+)\)", cells[0])
     }
-    assert quoted == table("claims")["verdict"].to_dict()
+    assert quoted == table("claims")[["claim", "finding"]].T.to_dict("list")
 
 
-def test_the_readme_names_the_unresolved_claims_whose_interval_lies_below_the_papers_figure():
-    (named,) = re.findall(r"For (.*) it also excludes the gain", text("README.md"))
-    below = table("claims").query("verdict == 'not resolved' and high < paper")
-    assert re.findall(r"[EF]\d+", named) == list(below.index)
+def test_the_rules_word_each_claim_as_it_is_recorded():
+    rules = text("docs/statistics.md")
+    assert all(f"| {n} | {claim} |" in rules for n, claim in table("claims")["claim"].items())
+
+
+def test_the_readme_has_the_published_protocols_scores():
+    for name, row in table("13_scores").iterrows():
+        ours = "{score:.3f} ({low:.3f} to {high:.3f})".format(**row)
+        cells = [f"{row['paper']:.3f}", ours, f"{row['reduced']:.3f}"]
+        cells[1] = "not run" if pd.isna(row["score"]) else ours
+        assert rows("README.md")[f"`{name}`"] == [cell.replace("nan", "") for cell in cells]
+
+
+def test_the_model_card_has_the_recorded_calibration():
+    for row, column in {"Mean score": "score", "Annotators' share": "annotators"}.items():
+        recorded = table("12_calibration")[column].map("{:.2f}".format)
+        assert rows("data/model/README.md")[row] == list(recorded)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(paths.ROOT)))
