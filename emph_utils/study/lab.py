@@ -78,7 +78,7 @@ class Lab:
     ) -> None:
         _check_counts(folds, seeds)
         self.profile = choose_profile(profile, "cpu" if corpus else None)
-        self._replays = self.profile.name == "cpu" and corpus is None
+        self._own_corpus = corpus is not None
         if corpus:
             self.profile = replace(self.profile, caption=f"{self.profile.name} profile")
         self.corpus = corpus or self.profile.load_corpus()
@@ -215,6 +215,11 @@ class Lab:
         store = self.store()
         ask_for(grids, self._needed(grids, optional=self._replays), store)
         return Results(grids, records_at_hand(grids, store), None)
+
+    @property
+    def _replays(self) -> bool:
+        """Whether the long runs are left to their shipped records."""
+        return self.profile.name == "cpu" and not self._own_corpus
 
     def seed_study(self, system: str) -> Results:
         """A system's baseline under three seeds or more: the seed variance of its intervals."""
