@@ -94,7 +94,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
         assert path.exists(), target
         if heading:
             assert heading in [
-                h.lower().replace(" ", "-")
+                re.sub(r"[^\w -]", "", h).lower().replace(" ", "-")  # as GitHub does
                 for h in re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             ]
 
