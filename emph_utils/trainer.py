@@ -34,6 +34,7 @@ __all__ = ["train_file"]
 _FOLDS = 10  # one of them is held out
 _FEW_HELD_OUT = 100
 _LEAST_STEPS = 100  # for a trained model to change its ways
+_HIGHEST_RATE = 3e-4  # at its own 1e-3, the default model can learn a rule and then collapse
 
 
 def train_file(
@@ -78,7 +79,8 @@ def train_file(
     if start:
         _say_score("Held-out score before training", held_out, _predict(start, held_out), ms)
         enough = math.ceil(_LEAST_STEPS / math.ceil(len(sentences) / recipe.batch_size))
-        recipe = replace(recipe, epochs=max(recipe.epochs, enough), patience=None)
+        epochs_needed, rate = max(recipe.epochs, enough), min(recipe.learning_rate, _HIGHEST_RATE)
+        recipe = replace(recipe, epochs=epochs_needed, learning_rate=rate, patience=None)
     recipe = _fit_layers(replace(recipe, epochs=epochs or recipe.epochs))
     training = _train(recipe, sentences, held_out, seed, ms, start)
     epoch = training.best_epoch if recipe.patience else len(training.losses)

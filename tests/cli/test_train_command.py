@@ -8,12 +8,13 @@ import torch
 from tiny import planted
 
 from emph_utils import Emphasizer, EmphError
+from emph_utils._io.saved import read_recipe
 from emph_utils.cli import main
 from emph_utils.formats import write_submission
 from emph_utils.metrics import score
 from emph_utils.model import training
 from emph_utils.model.checkpoint import read_model
-from emph_utils.recipes import ADAPTER, BEST, Recipe
+from emph_utils.recipes import ADAPTER, BEST, FPAI, Recipe
 from emph_utils.sentence import Sentence
 from emph_utils.trainer import hold_out
 
@@ -195,6 +196,16 @@ def test_it_goes_on_from_a_saved_model(train, capsys, monkeypatch, recipe):
     assert f"before training: {float(first):.4f}" in messages
     assert f"after training: {float(first):.4f}" in messages
     torch.testing.assert_close(read_model(Path("next"))[1], before)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "rate"), [([], 3e-4), (["--recipe", "fpai"], FPAI.learning_rate)]
+)
+def test_a_trained_model_goes_on_at_a_gentle_rate(train, recipe, rate):
+    train(*recipe)
+    for start, out in [("out", "next"), ("next", "last")]:
+        assert main(["train", "in.txt", "--from", start, "--out", out, "--epochs", "1"]) == 0
+        assert read_recipe(Path(out)).learning_rate == rate
 
 
 def test_from_takes_no_other_backbone(train):
