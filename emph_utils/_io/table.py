@@ -243,12 +243,13 @@ def _id_parts(word_id: str) -> tuple[str, int]:
 def _within_limit(path: Path | str, lines: Iterable[str]) -> list[str]:
     """A file is measured before it is read, and a pipe waits on disk until it has ended."""
     size = Path(path).stat().st_size if str(path) != "-" and Path(path).is_file() else 0
+    written = -1  # the last line may have had no ending
     with SpooledTemporaryFile(MAX_TABLE_BYTES // 20) as spool:
         for line in lines if size <= MAX_TABLE_BYTES else ():
-            spool.write(f"{line}\n".encode())
-            if spool.tell() > MAX_TABLE_BYTES + 1:
+            written += spool.write(f"{line}\n".encode())
+            if written > MAX_TABLE_BYTES:
                 break
-        if size > MAX_TABLE_BYTES or spool.tell() > MAX_TABLE_BYTES + 1:
+        if max(size, written) > MAX_TABLE_BYTES:
             raise EmphError(f"{file_name(path)}: a table may have up to 200 MB; split the file")
         spool.seek(0)
         return spool.read().decode().split("\n")
