@@ -165,7 +165,8 @@ def _save_int8(graph: Any, path: Path) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
     graph.graph.ClearField("value_info")  # the quantiser infers shapes of its own
-    options = {"per_channel": True, "use_external_data_format": True}
+    # With all 8 bits of the weights, products overflow on an x86 processor without VNNI.
+    options = {"per_channel": True, "reduce_range": True, "use_external_data_format": True}
     quantize_dynamic(graph, path, op_types_to_quantize=["MatMul"], **options)
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from tiny import planted, save_backbone
 
@@ -63,12 +64,18 @@ def test_float32_agrees_with_torch_and_needs_no_backbone(tmp_path, architecture)
 
 
 @pytest.mark.slow
-def test_int8_is_close_and_names_no_folder_of_this_machine(tmp_path, capsys):
-    model, out = saved(tmp_path, "roberta"), tmp_path / "out"
+@pytest.mark.parametrize("architecture", ["roberta", "bert", "albert"])
+def test_int8_is_close_and_names_no_folder_of_this_machine(tmp_path, architecture):
+    model, out = saved(tmp_path, architecture), tmp_path / "out"
     assert main(["export", "--model", str(model), "--out", str(out), "--int8"]) == 0
     graph = (out / "model.onnx").read_bytes()
     assert b"MatMulInteger" in graph and b"site-packages" not in graph
     np.testing.assert_allclose(scores(out), scores(model), atol=0.01)
+
+    # Without VNNI, two products of a weight and a byte are summed in 16 bits.
+    arrays = map(onnx.numpy_helper.to_array, onnx.load(out / "model.onnx").graph.initializer)
+    largest = max(abs(each.astype(int)).max() for each in arrays if each.dtype == np.int8)
+    assert 2 * 255 * largest < 2**15
 
 
 def test_format_1_still_gives_torchs_scores():
