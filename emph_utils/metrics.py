@@ -1,5 +1,6 @@
 """Match_m, the task's metric, as the organisers' scorer computes it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -38,13 +39,7 @@ def match_table(
     gold: Iterable[Scores], predicted: Iterable[Scores], ms: Sequence[int] = TASK_MS
 ) -> NDArray[np.float64]:
     """Match_m of each sentence, (sentences, len(ms)); NaN where one is too short to count."""
-    rows = []
-    for probabilities, scores in zip(gold, predicted, strict=True):
-        if np.isnan(scores).any():
-            raise ValueError("a predicted score is NaN")
-        values = np.asarray(scores).tolist()
-        rows.append([match_m(probabilities, values, m) for m in ms])
-    return np.array(rows, dtype=np.float64).reshape(-1, len(ms))
+    return _mean_matches(list(gold), [np.asarray(scores)[None] for scores in predicted], ms)
 
 
 def smoothed_match_table(
@@ -54,16 +49,37 @@ def smoothed_match_table(
 
     Every call draws the same noise, so that two systems stay paired.
     """
-    rng, rows = np.random.default_rng(0), []
-    for probabilities, scores in zip(gold, predicted, strict=True):
-        labels = np.asarray(probabilities)
-        noise = rng.standard_normal((_SMOOTHING_DRAWS, len(labels))) * np.std(scores) / 4
-        ranked = labels[np.argsort(scores + noise, kind="stable")[:, ::-1]]  # (draws, words)
-        best = np.sort(labels)[::-1]
-        rows.append(
-            [np.mean(ranked[:, :m] >= best[m - 1]) if m < len(best) else np.nan for m in ms]
-        )
-    return np.array(rows, dtype=np.float64).reshape(-1, len(ms))
+    rng, draws = np.random.default_rng(0), []
+    for scores in predicted:
+        noise = rng.standard_normal((_SMOOTHING_DRAWS, len(scores))) * np.std(scores) / 4
+        draws.append(scores + noise)
+    return _mean_matches(list(gold), draws, ms)
+
+
+def _mean_matches(
+    gold: Sequence[Scores], draws: Sequence[NDArray[np.floating]], ms: Sequence[int]
+) -> NDArray[np.float64]:
+    """The mean of `match_m` over each sentence's (draws, words). One length goes at a time."""
+    if min(ms, default=1) < 1:
+        raise ValueError(f"m must be at least 1, not {min(ms)}")
+    by_length = defaultdict(list)
+    for n, (labels, scores) in enumerate(zip(gold, draws, strict=True)):
+        if len(labels) != scores.shape[1]:
+            raise ValueError(f"{len(labels)} words but {scores.shape[1]} scores")
+        by_length[len(labels)].append(n)
+
+    table = np.full((len(gold), len(ms)), np.nan)
+    for length, rows in by_length.items():
+        labels = np.array([gold[n] for n in rows])[:, None]  # (sentences, 1, words)
+        scores = np.array([draws[n] for n in rows])  # (sentences, draws, words)
+        if np.isnan(scores).any():
+            raise ValueError("a predicted score is NaN")
+        ranked = np.take_along_axis(labels, scores.argsort(kind="stable")[..., ::-1], axis=2)
+        best = np.sort(labels)[..., ::-1]
+        for column, m in enumerate(ms):
+            if m < length:
+                table[rows, column] = np.mean(ranked[..., :m] >= best[..., [m - 1]], axis=(1, 2))
+    return table
 
 
 def column_means(table: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -37,6 +37,9 @@ class Sentence:
             if values is not None and len(values) != len(self.words):
                 raise ValueError(f"{len(self.words)} words but {len(values)} {name}")
 
+    def __hash__(self) -> int:
+        return hash(self.words)  # every run's key looks up thousands, so the rest is left out
+
     def __len__(self) -> int:
         return len(self.words)
 

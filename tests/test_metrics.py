@@ -100,3 +100,12 @@ def test_the_smoothed_match_is_the_match_expected_under_noise():
 def test_tied_scores_are_not_smoothed():
     gold, scores = [[0.1, 0.9, 0.5, 0.5, 0.2]], [[0.5] * 5]
     assert smoothed_match_table(gold, scores).tolist() == match_table(gold, scores).tolist()
+
+
+@quick
+@given(st.lists(st.lists(st.tuples(NINTHS, NINTHS), min_size=1, max_size=6), max_size=12))
+def test_a_table_of_mixed_lengths_is_match_m_sentence_by_sentence(sentences):
+    pairs = [np.array(sentence).T for sentence in sentences]
+    expected = [[match_m(gold, scores, m) for m in (1, 2, 5)] for gold, scores in pairs]
+    table = match_table((gold for gold, _ in pairs), (scores for _, scores in pairs), (1, 2, 5))
+    np.testing.assert_array_equal(table, np.reshape(expected, (-1, 3)))

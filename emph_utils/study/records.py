@@ -7,7 +7,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -53,7 +53,8 @@ class Record:
         scores = self.outputs.get(f"{split}.{epoch}", self.outputs[f"{split}.last"]) / _FULL_SCALE
         scores = reverse_softmax(scores) if run.recipe.softmax_labels else scores
         sentences = run.held_out if split == "held_out" else run.splits[split]
-        return np.split(scores, list(accumulate(map(len, sentences)))[:-1])
+        ends = accumulate(map(len, sentences), initial=0)
+        return [scores[start:end] for start, end in pairwise(ends)]
 
 
 def pseudo_labelled(run: Run, teachers: Sequence[Record]) -> list[Sentence]:
