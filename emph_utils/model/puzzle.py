@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from emph_utils.errors import EmphError
@@ -23,11 +24,11 @@ def _encode(tokenizer: Tokenizer, texts: list[str]) -> list[list[int]]:
 def puzzle_encode(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int]]:
     """Each word's subword ids: encode every growing prefix, and take what is new."""
     prefixes = _encode(tokenizer, [" ".join(words[: n + 1]) for n in range(len(words))])
-    return [ids[len(before) :] for before, ids in zip([[], *prefixes], prefixes, strict=False)]
+    return [ids[len(before) :] for before, ids in pairwise([[], *prefixes])]
 
 
 def one_pass_encode(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int]]:
-    """The same ids in linear time. All that a word needs of its context is the space before it."""
+    """The same ids in linear time. A word needs no context but the space before it."""
     return _encode(tokenizer, _spaced(words))
 
 

@@ -3,7 +3,7 @@
 import inspect
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -13,8 +13,10 @@ from matplotlib.figure import Figure
 
 from emph_utils import paths
 from emph_utils._io.files import write_atomically
+from emph_utils.metrics import Scores
 from emph_utils.study._findings import finding, in_words
 from emph_utils.study.lab import Lab
+from emph_utils.study.plots import plot_intervals, plot_sentence
 from emph_utils.study.statistics import Estimate
 
 __all__ = ["Report"]
@@ -70,7 +72,9 @@ class Report:
     def show(self, frame: pd.DataFrame, digits: int = 4, profile: str | None = None) -> None:
         """Without saving it. Missing values are shown blank."""
         shown = frame.drop(columns="profile", errors="ignore").astype(object)
-        for column in frame.select_dtypes("float"):
+        if "note" in shown and shown["note"].fillna("").eq("").all():
+            shown = shown.drop(columns="note")
+        for column in shown.columns.intersection(frame.select_dtypes("float").columns):
             shown[column] = frame[column].map(
                 lambda x: f"{round(x, digits) + 0:.{digits}f}", na_action="ignore"
             )
@@ -112,6 +116,37 @@ class Report:
         )
         if show:
             display(Image(png.getvalue(), alt=titles or name))
+
+    def intervals(
+        self,
+        table: pd.DataFrame,
+        name: str,
+        title: str,
+        column: str = "difference",
+        *,
+        paper: str | None = None,
+        xlabel: str | None = None,
+    ) -> None:
+        """A `figure` of one `plot_intervals`. By default its axis is a score, or a change in it."""
+        lines = sum(str(label).count("\n") + 1 for label in table.index)
+        figure, ax = plt.subplots(figsize=(8.5, 1.4 + 0.25 * lines))
+        xlabel = xlabel or ("change in score" if column == "difference" else column)
+        xlabel += "" if paper else ", with 95% interval"  # or else the legend says so
+        plot_intervals(ax, table, column, paper).set(title=title, xlabel=xlabel)
+        self.figure(figure, name)
+
+    def sentence(
+        self,
+        words: Sequence[str],
+        rows: Mapping[str, Scores],
+        name: str,
+        title: str,
+        caption: str | None = None,
+    ) -> None:
+        """A `figure` of one `plot_sentence`."""
+        figure, ax = plt.subplots(figsize=(1.5 + 0.85 * len(words), 1 + 0.3 * len(rows)))
+        plot_sentence(ax, words, rows).set_title(title)
+        self.figure(figure, name, caption)
 
     def claim(
         self,

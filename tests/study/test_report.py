@@ -3,6 +3,7 @@
 from math import nan
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
 from emph_utils import paths
@@ -90,3 +91,15 @@ def test_only_a_difference_in_score_can_be_negligible(tmp_path):
     tiny = Estimate(0, -0.001, 0.001, 0.0005)
     report(tmp_path, "06").claim("F1", "A claim", None, tiny, "not resolved", in_score=False)
     assert report(tmp_path, "11").all_claims().iloc[0]["finding"] == "open"
+
+
+@pytest.mark.parametrize(("column", "label"), [("difference", "change in score"), ("mean", "mean")])
+def test_a_figure_of_intervals_draws_its_column(tmp_path, monkeypatch, column, label):
+    drawn = []
+    monkeypatch.setattr(Report, "figure", lambda _, figure, name: drawn.extend(figure.axes))
+    table = pd.DataFrame({column: [0.2, nan], "low": [0.1, nan], "high": [0.4, nan]}, ["a", "b"])
+    report(tmp_path, "03").intervals(table, "choices", "A title", column)
+    (ax,) = drawn
+    assert (ax.get_title(), ax.get_xlabel()) == ("A title", f"{label}, with 95% interval")
+    assert [each.get_text() for each in ax.get_yticklabels()] == ["a", "b (not run)"]
+    assert ax.collections[0].get_segments()[0][:, 0] == pytest.approx([0.1, 0.4])
