@@ -18,7 +18,8 @@ def table(name):
 def test_the_recipe_has_the_searchs_highest_score():
     folds = defaultdict(list)
     for record in map(read_record, paths.RECORDED_RUNS.glob("*.npz")):
-        folds[Recipe(**record.provenance["recipe"])] += record.curve["held_out_score"][-1:]
+        if 1800 < record.provenance["sentences"] < 1900:  # two of train's three folds
+            folds[Recipe(**record.provenance["recipe"])] += record.curve["held_out_score"][-1:]
     assert (
         abs(np.mean(folds[BEST]) - table("11_search")["score"].max()) < 5e-4
     )  # the folds differ a little in size
