@@ -76,7 +76,7 @@ def test_the_rules_word_each_claim_as_it_is_recorded():
 def test_the_readme_has_the_published_protocols_scores():
     for name, row in table("13_scores").iterrows():
         ours = "{score:.3f} ({low:.3f} to {high:.3f})".format(**row)
-        cells = [f"{row['paper']:.3f}", ours, f"{row['reduced']:.3f}"]
+        cells = [f"{row[name]:.3f}" for name in ("paper", "score", "best epoch", "reduced")]
         cells[1] = "not run" if pd.isna(row["score"]) else ours
         assert rows("README.md")[f"`{name}`"] == [cell.replace("nan", "") for cell in cells]
 
