@@ -191,7 +191,29 @@ class Lab:
         for name, recipe in recipes.items():
             runs = fold_runs(recipe, pooled, folds, 0, splits, ms=self.ms)
             rows[name] = [run.predicting for run in (runs[:1] if first_fold else runs)]
+        return self._long_runs(rows)
 
+    def at_full_size(
+        self, recipes: Mapping[str, Recipe], *, folds: int, first: int | None = None
+    ) -> Results:
+        """As `as_published`, but on folds of train alone, so that every model predicts dev too.
+
+        `first` keeps only that many of the folds. `quick` trains a miniature, on three folds.
+        """
+        _check_experiment(recipes, folds, None)
+        if first is not None and (type(first) is not int or not 1 <= first <= folds):
+            raise EmphError(f"first must be a whole number from 1 to {folds}, not {first!r}.")
+        if self.profile.name == "quick":
+            recipes = {name: self.profile.adapt(recipe) for name, recipe in recipes.items()}
+            folds = min(folds, _TRIAL_FOLDS)
+        train, splits = self.corpus.train, self._splits("dev", "test")
+        rows = {}
+        for name, recipe in recipes.items():
+            runs = fold_runs(recipe, train, folds, 0, splits, ms=self.ms)
+            rows[name] = [run.predicting for run in runs[:first]]
+        return self._long_runs(rows)
+
+    def _long_runs(self, rows: Mapping[str, Sequence[Run]]) -> Results:
         store, asked = self.store(), set[str]()
         while True:  # a run that has just collapsed adds its retry
             grids = self._with_retries(rows, store)
