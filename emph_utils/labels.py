@@ -15,3 +15,8 @@ def reverse_softmax(y: ArrayLike) -> NDArray[np.float64]:
     """x = (logit y + 1) / 2. It is not clipped to [0, 1], which would make ties."""
     y = np.clip(np.asarray(y, dtype=np.float64), 1e-9, 1 - 1e-9)  # logit stays finite
     return (np.log(y / (1 - y)) + 1) / 2
+
+
+def is_constant(scores: ArrayLike, labels: ArrayLike) -> bool:
+    """Whether scores spread under a tenth as widely as their labels. A trained model has 0.8."""
+    return bool(np.std(np.asarray(scores)) < 0.1 * np.std(np.asarray(labels)))
