@@ -1,10 +1,14 @@
 """Word-emphasis selection (SemEval-2020 Task 10): what the notebooks and `emph` are built on."""
 
+import os
 from typing import TYPE_CHECKING
 
 from emph_utils.errors import EmphError
 
 __all__ = ["EmphError", "EmphasizedText", "Emphasizer", "Phrase", "Word"]
+
+# ONNX Runtime sends telemetry unless this is set before its import.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
     from emph_utils.emphasizer import EmphasizedText, Emphasizer, Phrase, Word
