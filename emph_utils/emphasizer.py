@@ -155,7 +155,7 @@ def predict_file(
 
 def split_text(text: str) -> tuple[str, ...]:
     """Typed text as the tokens that a model reads: "Don't!" is `Do`, `n't` and `!`."""
-    return Text.as_typed(text).tokens
+    return Text.as_typed(text).as_read
 
 
 def _check(top: int | None, threshold: float | None) -> None:

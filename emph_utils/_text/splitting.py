@@ -107,6 +107,7 @@ _HIDDEN = regex.compile(rf"(?!\u200d){_INVISIBLE}")  # the joiner is part of an 
 _CONTENT = regex.compile(rf"[\p{{L}}\p{{N}}]|{_EMOJI}")
 _SENTENCE_END = regex.compile(r"\.|[?!。！？]+")
 _CLOSING = ("''", "'", "-RRB-")
+_CAPITALS = 0.8  # of a text's letters; not all, because of "iPHONE" and "500 ml"
 
 
 @dataclass(frozen=True)
@@ -143,8 +144,13 @@ class Text:
 
     @cached_property
     def tokens(self) -> tuple[str, ...]:
-        """What the model reads."""
+        """In the corpus's spelling, and in the case that was typed."""
         return tuple(token for span in self.spans for token in span.tokens)
+
+    @cached_property
+    def as_read(self) -> tuple[str, ...]:
+        """What the model reads for each token. A table's words stay as they stand."""
+        return _out_of_capitals(self.tokens) if self.typed else self.tokens
 
 
 def split(text: str) -> list[Span]:
@@ -171,6 +177,19 @@ def split(text: str) -> list[Span]:
         quoted = tokens[0] == "`" or (quoted and tokens[0] != "'")
         spans.append(Span(start, end, tuple(filter(None, tokens))))
     return spans
+
+
+def _out_of_capitals(tokens: tuple[str, ...]) -> tuple[str, ...]:
+    """A text in capitals, in sentence case: where every word has them, they single out none."""
+    letters = "".join(filter(str.isalpha, tokens))  # a URL or a "5pm" keeps its case on a poster
+    if sum(map(str.isupper, letters)) <= _CAPITALS * len(letters):
+        return tokens
+    read = [token if token == "I" or is_punctuation(token) else token.lower() for token in tokens]
+    for sentence in sentences(tokens):
+        words = [n for n in sentence if not is_punctuation(tokens[n])]
+        if words:
+            read[words[0]] = read[words[0]].capitalize()
+    return tuple(read)
 
 
 def is_punctuation(word: str) -> bool:

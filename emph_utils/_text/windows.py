@@ -61,7 +61,7 @@ def _all_windows(model: Scorer, texts: Sequence[Text]) -> Iterator[tuple[int, ra
         is_long = text.typed and len(text.tokens) > size
         parts = sentences(text.tokens) if is_long else [range(len(text.tokens))]
         for part in filter(None, parts):
-            for window, encoded in _windows(model, text.tokens, part, size):
+            for window, encoded in _windows(model, text.as_read, part, size):
                 yield n, window, encoded
 
 
