@@ -13,6 +13,8 @@ __all__ = [
     "ERNIE_AUGMENTATION",
     "ERNIE_STRATEGIES",
     "FPAI",
+    "Augmentation",
+    "Head",
     "Loss",
     "Recipe",
 ]
@@ -25,22 +27,63 @@ LOSS_NAMES = ("kl", "mse")
 
 
 @dataclass(frozen=True)
-class Loss:
-    """A loss of your own, for a recipe's `loss`. Raise `version` whenever you change `function`.
-
-    `function(logits, targets)` takes two flat tensors and returns one number. They hold a whole
-    batch's words or, with `per_sentence`, one sentence's. Runs and saved models keep all but it.
-    """
+class OwnPart:
+    """Code of your own in a recipe. Runs and saved models keep all of it but `function`."""
 
     name: str
     version: int
-    function: Callable[[Any, Any], Any] | None = field(default=None, compare=False, repr=False)
-    per_sentence: bool = False
+    function: Callable[..., Any] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         named = isinstance(self.name, str) and self.name and type(self.version) is int
         if not (named and (self.function is None or callable(self.function))):
-            raise EmphError("A loss needs a name, a whole number as its version, and a function.")
+            needs = "a name, a whole number as its version, and a function"
+            raise EmphError(f"Your {type(self).__name__} needs {needs}.")
+
+    def __str__(self) -> str:
+        function = getattr(self.function, "__name__", None)
+        details = f"version {self.version}" + (f", function {function}" if function else "")
+        return f"{type(self).__name__.lower()} {self.name!r} ({details})"
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Call `function`, which a part that was read from a file lacks."""
+        if self.function is None:
+            raise EmphError(
+                f"To use the {self}, give its {type(self).__name__} the function again."
+            )
+        return self.function(*arguments)
+
+
+@dataclass(frozen=True)
+class Loss(OwnPart):
+    """A loss of your own, for a recipe's `loss`. Raise `version` whenever you change `function`.
+
+    `function(logits, targets)` takes two flat tensors and returns one number. They hold a whole
+    batch's words or, with `per_sentence`, one sentence's.
+    """
+
+    per_sentence: bool = False
+
+
+class Head(OwnPart):
+    """A head of your own, for a recipe's `head`. It replaces the fusion and the output layer.
+
+    `function(width)` returns a new torch module, which is called as `module(vectors, mask, words)`
+    and returns logits, (sentences, words). `vectors` is (sentences, words, subwords, width): the
+    merged layers after the recipe's dropout, and zero where padded. `mask` is (sentences, words,
+    subwords), and true where real. `words` has each sentence's strings.
+    """
+
+
+class Augmentation(OwnPart):
+    """An augmentation of your own, for a recipe's `augmentation`.
+
+    `function(sentence, rng)` returns a labelled `Sentence` to train on, anew each epoch. `rng` is a
+    NumPy generator that follows the run's seed.
+    """
+
+
+_OWN_PARTS = {"loss": Loss, "head": Head, "augmentation": Augmentation}  # by a recipe's field
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +106,7 @@ class Recipe:
     lexical_features: bool = False
     position_bias: bool = False
     dropout: float = 0.1
+    head: Head | None = None  # your own, in place of the fusion and the output layer
 
     # What is learned
     loss: str | Loss = "kl"  # "kl", "mse" or your own
@@ -77,6 +121,7 @@ class Recipe:
     remove_word: float = 0.0
     uppercase_word: float = 0.0
     reverse_sentence: float = 0.0
+    augmentation: Augmentation | None = None  # your own, applied before those three
 
     # Optimisation
     # How many, ending at the highest one read; None: all, and the embeddings
@@ -84,7 +129,7 @@ class Recipe:
     # Above 0, the tuned layers learn low-rank adapters in place of their weights
     adapter_rank: int = 0
     learning_rate: float = 1e-5
-    output_learning_rate: float | None = None  # for the final linear layer; None: `learning_rate`
+    output_learning_rate: float | None = None  # for the output layer or a Head; None: the same
     layer_decay: float = 1.0  # each layer's learning rate, as a share of that of the layer above it
     # "linear": warm up for a tenth, then decay to 0
     schedule: Literal["constant", "linear"] = "constant"
@@ -126,6 +171,13 @@ class Recipe:
             self._require(name, getattr(self, name) is None or getattr(self, name) > 0, "above 0")
         known = self.loss in LOSS_NAMES or isinstance(self.loss, Loss)
         self._require("loss", known, f"one of {', '.join(LOSS_NAMES)}, or a Loss")
+        for name in ("head", "augmentation"):
+            known = isinstance(getattr(self, name), _OWN_PARTS[name] | None)
+            self._require(name, known, f"None or {name.title()}(name, version, function)")
+        for name in ("fusion", "lexical_features", "position_bias") if self.head else ():
+            default = getattr(Recipe, name)
+            expectation = f"left at {default!r}, since the {self.head} takes its place"
+            self._require(name, getattr(self, name) == default, expectation)
         self._require("dropout", 0 <= self.dropout < 1, "at least 0 and below 1")
         self._require("layer_decay", 0 < self.layer_decay <= 1, "above 0 and at most 1")
         for name in ("pairwise_weight", "listwise_weight"):
@@ -147,8 +199,9 @@ class Recipe:
             else tuple(map(int, self.layers)),
             "adam_betas": tuple(self.adam_betas),
         }
-        if isinstance(self.loss, dict):
-            values["loss"] = Loss(**self.loss)
+        for name, kind in _OWN_PARTS.items():
+            if isinstance(getattr(self, name), dict):
+                values[name] = kind(**getattr(self, name))
         if len(values["layers"]) == 1 and self.merge in ("concat", "max"):
             values["merge"] = "average"
         for each in fields(self):
@@ -165,15 +218,22 @@ class Recipe:
 
     @property
     def augments(self) -> bool:
-        """Whether any augmentation is on."""
+        """Whether any of ERNIE's three augmentations is on."""
         return bool(self.remove_word or self.uppercase_word or self.reverse_sentence)
+
+    @property
+    def own_parts(self) -> tuple[OwnPart, ...]:
+        """Those of its loss, head and augmentation that are your own code."""
+        parts = (getattr(self, name) for name in _OWN_PARTS)
+        return tuple(part for part in parts if isinstance(part, OwnPart))
 
     def settings(self) -> dict[str, Any]:
         """The fields that differ from their defaults; `Recipe(**settings)` is this recipe again."""
         changed = [each.name for each in fields(self) if getattr(self, each.name) != each.default]
         settings = {name: getattr(self, name) for name in changed}
-        if isinstance(self.loss, Loss):
-            settings["loss"] = {k: v for k, v in vars(self.loss).items() if k != "function"}
+        for name, value in settings.items():
+            if isinstance(value, OwnPart):
+                settings[name] = {k: v for k, v in vars(value).items() if k != "function"}
         return settings
 
 

@@ -1,16 +1,21 @@
 """What a saved model's file says about itself. This loads neither torch nor the tensors."""
 
+import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from emph_utils import paths
 from emph_utils.errors import EmphError
 from emph_utils.recipes import Recipe
+from emph_utils.sentence import Sentence
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"  # its name inside a model's folder
 EXPORT_VERSION = 1
 EXPORT_FILE, GRAPH_FILE, TOKENIZER_FILE = "export.json", "model.onnx", "tokenizer.json"
+_UNKNOWN = "unknown"  # among fingerprints, it stands for those of a file that lists none
 
 
 def model_file(path: Path | str) -> Path:
@@ -50,3 +55,28 @@ def read_recipe(path: Path | str) -> Recipe:
         raise EmphError(
             f"The model {path} has a setting that this release lacks. Upgrade emph-utils."
         ) from error
+
+
+def fingerprint(sentence: Sentence) -> str:
+    """A hash that a sentence shares with its repeats. A saved model keeps these, and no text."""
+    return hashlib.sha256(sentence.repeat_key.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+def read_fingerprints(path: Path | str) -> set[str]:
+    """Those of the sentences that a model trained on. The shipped models' are listed apart."""
+    about = read_about(path)
+    if "trained_on" in about:
+        return set(about["trained_on"])
+    with model_file(path).open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return set(json.loads(paths.TRAINED_ON.read_bytes()).get(digest, [_UNKNOWN]))
+
+
+def trained_on(path: Path | str, sentences: Iterable[Sentence]) -> int | None:
+    """How many of the sentences a model trained on, counting repeats; None if it cannot tell.
+
+    A model that went on from one that cannot tell counts those that it knows of, if there are any.
+    """
+    seen = read_fingerprints(path)
+    count = sum(fingerprint(sentence) in seen for sentence in sentences)
+    return None if _UNKNOWN in seen and not count else count

@@ -11,10 +11,17 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from emph_utils._io.files import write_atomically
-from emph_utils._io.saved import FORMAT_VERSION, model_file, read_about, read_recipe
+from emph_utils._io.saved import (
+    FORMAT_VERSION,
+    model_file,
+    read_about,
+    read_fingerprints,
+    read_recipe,
+)
 from emph_utils.errors import EmphError
 from emph_utils.model.encoder import ADAPTER_SCALE
 from emph_utils.model.network import Network
+from emph_utils.recipes import Head
 
 __all__ = ["load_model", "save_model"]
 
@@ -38,6 +45,7 @@ def save_model(network: Network, path: Path, notes: Mapping[str, Any] | None = N
         "format_version": FORMAT_VERSION,
         "recipe": recipe.settings(),
         "backbone_revision": network.revision,
+        "trained_on": sorted(network.seen),
         "notes": dict(notes or {}),
     }
     write_atomically(path, save(tensors, {"emph": json.dumps(about)}))
@@ -49,20 +57,30 @@ def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 
 @torch.no_grad()
-def load_model(path: Path) -> Network:
-    """A network for prediction, on the CPU. Adapters are merged in, so they cost no time."""
+def load_model(path: Path, head: Head | None = None) -> Network:
+    """A network for prediction, on the CPU. Adapters are merged in, so they cost no time.
+
+    A file holds no code, so a model with a head of your own needs that `head` again.
+    """
     recipe, (about, tensors) = read_recipe(path), read_model(path)
+    if head != recipe.head:
+        if recipe.head is None:
+            raise EmphError(f"The model {path} has no head of your own, so leave out `head`.")
+        raise EmphError(
+            f"The model {path} holds the weights of the {recipe.head}, and not its code. "
+            "Load it in Python with that Head: Emphasizer(load_model(path, head=...))."
+        )
+    recipe = replace(recipe, head=head)
     plain = replace(recipe, adapter_rank=0)
     if any(name.startswith("encoder.model.") for name in tensors):  # the padded path's
         plain = replace(plain, tuned_layers=None)  # it may have no layers to count
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random stream
         network = Network(plain, about["backbone_revision"])
     network.requires_grad_(False)
-    network.recipe = recipe
+    network.recipe, network.seen = recipe, read_fingerprints(path)
+    _load_head(network, tensors, path)
     try:
-        for name in sorted(
-            {*tensors, *(f"head.{name}" for name, _ in network.head.named_parameters())}
-        ):
+        for name in sorted(tensors):
             module, _, part = name.rpartition(".")
             if part == "adapter_up":
                 change = tensors[name] @ tensors[f"{module}.adapter_down"]
@@ -87,6 +105,7 @@ def continue_from(network: Network, path: Path) -> list[int]:
     It returns the tokens whose embeddings the saved model had changed.
     """
     tensors = read_model(path)[1]
+    _load_head(network, tensors, path)
     ids = tensors.pop(f"{_WORDS}.ids", None)
     if ids is not None:
         network.get_parameter(f"{_WORDS}.weight")[ids] = tensors.pop(f"{_WORDS}.rows")
@@ -95,3 +114,16 @@ def continue_from(network: Network, path: Path) -> list[int]:
             name = name.replace(stored, ours)
         network.get_parameter(name).copy_(tensor)
     return [] if ids is None else ids.tolist()
+
+
+def _load_head(network: Network, tensors: dict[str, Tensor], path: Path) -> None:
+    """Move the head's tensors out of `tensors`, and into the network."""
+    names = [name for name in tensors if name.startswith("head.")]
+    try:
+        network.head.load_state_dict(
+            {name.removeprefix("head."): tensors.pop(name) for name in names}
+        )
+    except RuntimeError as error:
+        recipe = network.recipe
+        part = f"the {recipe.head}" if recipe.head else f"its backbone, {recipe.backbone}"
+        raise EmphError(f"The model {path} does not fit {part}.") from error

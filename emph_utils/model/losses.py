@@ -50,12 +50,10 @@ LOSSES = {"kl": kl_loss, "mse": mse_loss}  # by `Recipe.loss`
 
 
 def _own_loss(loss: Loss, logits: Tensor, targets: Tensor, grid: Grid) -> Tensor:
-    if loss.function is None:
-        raise EmphError(f"To train with the loss {loss.name!r}, give its Loss the function again.")
     sizes = grid.filled.sum(1).tolist() if loss.per_sentence else len(logits)
-    values = list(map(loss.function, logits.split(sizes), targets.split(sizes)))
+    values = list(map(loss, logits.split(sizes), targets.split(sizes)))
     if not all(isinstance(value, Tensor) and value.numel() == 1 for value in values):
-        raise EmphError(f"The loss {loss.name!r} must return one number, as a tensor: take a mean.")
+        raise EmphError(f"The {loss} must return one number, as a tensor: take a mean.")
     return torch.stack(values).mean()
 
 

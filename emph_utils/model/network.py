@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from emph_utils.errors import BackboneUnavailableError, EmphError
 from emph_utils.model._device import repeatable
+from emph_utils.model._own_head import OwnHead
 from emph_utils.model._padded import PaddedEncoder
 from emph_utils.model.backbones import (
     ARCHITECTURES,
@@ -48,16 +49,17 @@ class Network(nn.Module):
                 f"with {tokenizer.vocab_size} tokens for {backbone.config.vocab_size} embeddings"
             )
         self.input_format = InputFormat(tokenizer, recipe.query, recipe.pair_format)
-        self.head = Head(recipe, backbone.config.hidden_size)
+        self.head = (OwnHead if recipe.head else Head)(recipe, backbone.config.hidden_size)
         kind: Any = Encoder if backbone.config.model_type in ARCHITECTURES else PaddedEncoder
         self.encoder: Encoder = kind(backbone, recipe)
         self.cache: FrozenStates | None = None
+        self.seen: set[str] = set()  # the fingerprints of the sentences that it trained on
         self.eval()
 
     @property
     def device(self) -> torch.device:
         """Where the weights are."""
-        return self.head.output.weight.device
+        return next(self.parameters()).device
 
     def encode(self, words: Sequence[str]) -> Encoded:
         """A sentence as the model's input. One that is too long for the backbone is refused."""
@@ -129,8 +131,6 @@ class Network(nn.Module):
 
     def trained_tensors(self) -> dict[str, Tensor]:
         """A copy of everything that training changes."""
-        return {
-            name: p.detach().to("cpu", copy=True)
-            for name, p in self.named_parameters()
-            if p.requires_grad
-        }
+        tensors: dict[str, Tensor] = {n: p for n, p in self.named_parameters() if p.requires_grad}
+        tensors |= self.head.state_dict(prefix="head.")  # with any buffers of an own head
+        return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}

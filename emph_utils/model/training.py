@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 
-from emph_utils._io.saved import read_about
+from emph_utils._io.saved import fingerprint, read_about, read_fingerprints
 from emph_utils.errors import EmphError
 from emph_utils.labels import softmax_labels
 from emph_utils.metrics import TASK_MS, match_table, task_score
@@ -26,13 +26,13 @@ from emph_utils.model._device import (
     send,
 )
 from emph_utils.model._resume import load_state, save_state
-from emph_utils.model.augment import augment
+from emph_utils.model.augment import augment, own_augment
 from emph_utils.model.batch import pack
 from emph_utils.model.checkpoint import continue_from
 from emph_utils.model.losses import recipe_loss
 from emph_utils.model.network import FrozenStates, Network
 from emph_utils.model.puzzle import Encoded
-from emph_utils.recipes import MAX_EPOCHS, Recipe
+from emph_utils.recipes import MAX_EPOCHS, OwnPart, Recipe
 from emph_utils.sentence import Sentence
 
 __all__ = ["make_example", "make_optimizer", "step", "train"]
@@ -87,10 +87,7 @@ def make_optimizer(network: Network) -> torch.optim.Adam:
     for n, stage in enumerate(stages, start=1):  # ALBERT's shared layer ends with the top's rate
         rate = recipe.learning_rate * recipe.layer_decay ** (len(stages) - n)
         rates |= dict.fromkeys(stage.parameters(), rate)
-    output = [
-        *head.output.parameters(),
-        *([] if head.position_bias is None else [head.position_bias]),
-    ]
+    output = [p for name, p in head.named_parameters() if not name.startswith("kernel.")]
     rates |= dict.fromkeys(output, recipe.output_learning_rate or recipe.learning_rate)
     rates = {parameter: rate for parameter, rate in rates.items() if parameter.requires_grad}
     by_rate: dict[float, list[Tensor]] = {}
@@ -121,17 +118,17 @@ def make_example(network: Network, sentence: Sentence) -> Example:
 
 
 def _draw_epochs(network: Network, sentences: Sequence[Sentence], seed: int) -> list[list[Example]]:
-    """Every epoch's examples in order. Order and augmentation have a random stream each."""
-    order, augmentation = np.random.default_rng([seed, 0]), np.random.default_rng([seed, 1])
+    """Every epoch's examples in order. The order and each augmentation have a random stream."""
+    order, ernies, own = (np.random.default_rng([seed, stream]) for stream in range(3))
     recipe = network.recipe
     examples: dict[Sentence, Example] = {}
     epochs = []
     for _ in range(recipe.epochs):
-        drawn = (
-            [augment(sentence, recipe, augmentation) for sentence in sentences]
-            if recipe.augments
-            else sentences
-        )
+        drawn = sentences
+        if recipe.augmentation:
+            drawn = [own_augment(sentence, recipe.augmentation, own) for sentence in drawn]
+        if recipe.augments:
+            drawn = [augment(sentence, recipe, ernies) for sentence in drawn]
         examples |= {
             sentence: make_example(network, sentence)
             for sentence in drawn
@@ -141,6 +138,17 @@ def _draw_epochs(network: Network, sentences: Sequence[Sentence], seed: int) -> 
     return epochs
 
 
+def _diverged(recipe: Recipe, what: str) -> EmphError:
+    suspects = [f"the {part}" for part in (recipe.head, recipe.loss) if isinstance(part, OwnPart)]
+    if not suspects:
+        return EmphError(f"Training diverged: {what}. Lower the learning rate.")
+    hint = " A padded word has no subwords to take the mean of." if recipe.head else ""
+    return EmphError(
+        f"Training diverged: {what}. Look in {' and '.join(suspects)} for a division by zero, "
+        f"or a logarithm or root of zero.{hint}"
+    )
+
+
 def validate(
     training: Training, held_out: Sequence[Sentence], examples: Sequence[Example], ms: Sequence[int]
 ) -> None:
@@ -148,7 +156,7 @@ def validate(
     predictions = training.network.predict([encoded for encoded, _ in examples])
     errors = np.concatenate(predictions) - np.concatenate([targets for _, targets in examples])
     if not np.isfinite(errors).all():
-        raise EmphError("Training diverged: the model's scores are NaN. Lower the learning rate.")
+        raise _diverged(training.network.recipe, "the model's scores are NaN")
     training.held_out_predictions.append(predictions)
     training.held_out_scores.append(
         task_score(match_table([s.gold for s in held_out], predictions, ms))
@@ -166,7 +174,7 @@ def _snapshot(
         **{name: getattr(training, name) for name in _LOGS},
         "held_out_predictions": predictions,
         "seconds": seconds,
-        "weights": {name: p.detach() for name, p in network.named_parameters() if p.requires_grad},
+        "weights": network.trained_tensors(),
         "cache": network.cache,
         "optimizer": schedule.optimizer.state_dict(),
         "schedule": schedule.state_dict(),
@@ -221,6 +229,10 @@ def train(
     revision = read_about(start_from)["backbone_revision"] if start_from else None
     network = Network(recipe, revision, precision)
     changed = continue_from(network, start_from) if start_from else []
+    network.seen = {
+        *map(fingerprint, sentences),
+        *(read_fingerprints(start_from) if start_from else ()),
+    }
     network.cache = {} if cache is None else cache
     epochs = _draw_epochs(network, sentences, seed)
     inputs = {encoded for examples in epochs for encoded, _ in examples}
@@ -249,12 +261,12 @@ def train(
                 losses.append(step(network, optimizer, examples[start : start + recipe.batch_size]))
                 schedule.step()
                 on_progress(schedule.last_epoch / steps)
+                if recipe.own_parts and not losses[-1].isfinite():  # asking makes a GPU wait
+                    break
             training.losses.append(torch.stack(losses).tolist())
             training.tokens += sum(len(encoded.ids) for encoded, _ in examples)
             if not np.isfinite(training.losses[-1]).all():
-                raise EmphError(
-                    f"Training diverged: the loss is NaN in epoch {epoch}. Lower the learning rate."
-                )
+                raise _diverged(recipe, f"the loss is NaN in epoch {epoch}")
             if held_out:
                 validate(training, held_out, held_out_examples, ms)
                 if keep_best and training.best_epoch == epoch:

@@ -1,0 +1,74 @@
+"""A head of your own: packed subwords are padded for its module, and its logits are checked."""
+
+from collections.abc import Sequence
+from weakref import WeakSet
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from emph_utils.errors import EmphError
+from emph_utils.model._device import send
+from emph_utils.model._kernels import Dropout
+from emph_utils.model.batch import Batch
+from emph_utils.model.head import merge_layers
+from emph_utils.model.puzzle import Encoded
+from emph_utils.recipes import Recipe
+
+_in_use: WeakSet[nn.Module] = WeakSet()  # a layer that two runs shared would leak between folds
+
+
+class OwnHead(nn.Module):
+    """It takes `Head`'s place, and gives a logit for each word."""
+
+    def __init__(self, recipe: Recipe, hidden_size: int) -> None:
+        super().__init__()
+        assert recipe.head is not None
+        self.own, self.merge = recipe.head, recipe.merge
+        self.dropout = Dropout(recipe.dropout)
+        self.module = self.own(hidden_size * (len(recipe.layers) if self.merge == "concat" else 1))
+        if not isinstance(self.module, nn.Module):
+            raise EmphError(f"The {self.own} must return a torch module, given the width.")
+        learning = [m for m in self.modules() if any(p.requires_grad for p in m.parameters())]
+        if not _in_use.isdisjoint(learning):
+            raise EmphError(f"The {self.own} must make new layers each time that it is called.")
+        _in_use.update(learning)
+
+    def forward(self, states: Sequence[Tensor], batch: Batch) -> Tensor:
+        """The hidden states that the recipe reads, each (T, E) → logits, (W,)."""
+        x = merge_layers(states, self.merge).index_select(0, batch.subwords)
+        with torch.autocast(x.device.type, enabled=False):  # bf16 logits would tie
+            x = self.dropout(x.float())
+            if self.training:
+                return self._logits(x, batch.sentences)
+            # One at a time, so that no score depends on padding, whatever the module does.
+            parts = x.split([len(s.ids) - s.owners.count(-1) for s in batch.sentences])
+            logits = torch.cat(list(map(self._logits, parts, ([s] for s in batch.sentences))))
+        if logits.isnan().any():
+            raise EmphError(f"The {self.own} returned NaN for a word.")
+        return logits
+
+    def _logits(self, subwords: Tensor, sentences: Sequence[Encoded]) -> Tensor:
+        sizes = np.zeros((len(sentences), max(len(s.words) for s in sentences)), dtype=np.int64)
+        for row, sentence in zip(sizes, sentences, strict=True):
+            row[: len(sentence.words)] = np.bincount([n for n in sentence.owners if n >= 0])
+        mask, device = np.arange(sizes.max()) < sizes[..., None], subwords.device
+        zeros = subwords.new_zeros(mask.size, subwords.shape[1])
+        vectors = zeros.index_copy(0, send(np.flatnonzero(mask), device), subwords)
+        words = [list(sentence.words) for sentence in sentences]
+        logits = self.module(vectors.unflatten(0, mask.shape), send(mask, device), words)
+        if not isinstance(logits, Tensor) or logits.shape != sizes.shape:
+            found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            raise EmphError(
+                f"The {self.own} must return logits of shape (sentences, words), "
+                f"here {sizes.shape}, and not {found}."
+            )
+        return logits.flatten().index_select(0, send(np.flatnonzero(sizes), device)).float()
+
+    def spread(self, per_word: Tensor, batch: Batch) -> Tensor:
+        """Values of words are already lined up with the logits."""
+        return per_word
+
+    def word_scores(self, logits: Tensor, batch: Batch) -> Tensor:
+        """Logits → a score from 0 to 1 for each word."""
+        return logits.sigmoid()
