@@ -18,14 +18,12 @@ from emph_utils._io.files import write_atomically
 from emph_utils.errors import EmphError
 from emph_utils.labels import softmax_labels
 from emph_utils.metrics import task_score
-from emph_utils.study._runner.attempts import collapsed
-from emph_utils.study._runner.notebook_files import find_notebooks, read_notebook
-from emph_utils.study._runner.plans import make_plans
+from emph_utils.study._runner.notebook_files import find_notebooks, planned_runs, read_notebook
 from emph_utils.study._runner.reproduce import reproduce
-from emph_utils.study._runner.work import distinct
-from emph_utils.study.records import Record, Store
+from emph_utils.study.records import Record
 from emph_utils.study.results import matches
 from emph_utils.study.runs import Run
+from emph_utils.study.store import Store
 
 _ROUNDING = 1e-3  # 16-bit outputs can tie two words that the model ranked apart
 
@@ -35,25 +33,27 @@ def record(
 ) -> None:
     """Check the finished runs in `out` that the notebooks use, and copy them to data/runs."""
     runs = _planned(profile=profile, out=str(out), folds=folds, seeds=seeds)
-    finished, shipped = Store(out / "runs"), Store(paths.RECORDED_RUNS)
-    found = {run: finished.find(run) for run in runs if not shipped.find(run)}
-    new = {run: each for run, each in found.items() if each}
-    for run, each in new.items():
-        check_record(run, each)
-    for each in new.values():
-        shipped.save(each)
-    used = {each.key for each in map(shipped.find, runs) if each}
-    print(f"Recorded {len(new)} new runs. Profile {profile} has {len(used)} of its {len(runs)}.")
+    shipped, both = Store(paths.RECORDED_RUNS), Store(out / "runs", paths.RECORDED_RUNS)
+    answers = [both.resolve(each) for run in runs for each in (*run.teachers, run)]
+    answers += [answer.first_attempt for answer in answers if answer.first_attempt]
+    used = {each.record.key: (each.run, each.record) for each in answers if each.record}
+    new = [(run, found) for run, found in used.values() if not shipped.find(run)]
+    for run, found in new:
+        check_record(run, found)
+    for _, found in new:
+        shipped.save(found)
+    lacking = len(shipped.missing(runs))
+    print(f"Recorded {len(new)} new runs. Profile {profile} has {len(used)}, and lacks {lacking}.")
     if others := len(list(paths.RECORDED_RUNS.glob("*.npz"))) - len(used):
         print(f"{others} more records in data/runs are not this profile's.")
     recorded = {path.name for path in paths.RECORDED_RUNS.glob("*.npz")}
-    if left := {path.name for path in finished.folder.glob("*.npz")} - recorded:
-        print(f"{len(left)} in {finished.folder} were left: check PROFILE, --folds and --seeds.")
+    if left := {path.name for path in both.folder.glob("*.npz")} - recorded:
+        print(f"{len(left)} in {both.folder} were left: check PROFILE, --folds and --seeds.")
 
 
 def _planned(**parameters: Any) -> list[Run]:
-    plans = make_plans(find_notebooks(), parameters, train_all=True)
-    return distinct(run for plan in plans.values() for run in plan.runs)
+    plans = [planned_runs(path, parameters, train_all=True) for path in find_notebooks()]
+    return [run for plan in plans for run in plan.runs]
 
 
 def check_record(run: Run, found: Record) -> None:
@@ -64,7 +64,7 @@ def check_record(run: Run, found: Record) -> None:
             f"Run {found.key} came from uncommitted code. "
             "Commit, delete its record and train it again."
         )
-    if run.held_out and collapsed(run, found):  # its rounded outputs tie, so their ranking is lost
+    if run.held_out and found.collapsed(run):  # its rounded outputs tie, so their ranking is lost
         scores = np.concatenate(found.predictions(run))
         labels = np.concatenate([sentence.gold for sentence in run.held_out])
         if run.recipe.softmax_labels:

@@ -16,7 +16,8 @@ from emph_utils.sentence import Sentence
 from emph_utils.study._runner.execute import software
 from emph_utils.study._runner.notebook_files import find_notebooks, planned_runs
 from emph_utils.study.profiles import PROFILES
-from emph_utils.study.records import Store, distilled
+from emph_utils.study.records import distilled
+from emph_utils.study.store import Store
 
 _FPAI_ADAPTER = replace(
     PROFILES["cpu"].adapt(FPAI), tuned_layers=8, adapter_rank=8, learning_rate=1e-3

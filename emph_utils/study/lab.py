@@ -6,21 +6,22 @@ from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 from emph_utils import paths
 from emph_utils._io.saved import model_file, read_recipe
 from emph_utils.corpus import Corpus
 from emph_utils.errors import EmphError
 from emph_utils.metrics import TASK_MS
-from emph_utils.recipes import ERNIE, FPAI, MAX_FOLDS, MAX_SEEDS, Loss, Recipe
-from emph_utils.study._runner.attempts import as_recorded, attempts
-from emph_utils.study._runner.planning import ask_for, records_at_hand
+from emph_utils.recipes import ERNIE, FPAI, MAX_FOLDS, MAX_SEEDS, Recipe
+from emph_utils.study._cautions import refuse_if_trained_on
+from emph_utils.study._runner.planning import ask_for, at_hand
 from emph_utils.study._runner.work import training_forbidden
-from emph_utils.study.profiles import choose_profile, long_run_precision, requested_precision
-from emph_utils.study.records import Store
+from emph_utils.study.profiles import PROFILES, choose_profile, requested_precision
 from emph_utils.study.results import OWN_NOISE_SEEDS, Results, repeat_groups
-from emph_utils.study.runs import Grid, Run, Sentences, fold_runs, map_grid, runs_of
+from emph_utils.study.runs import FASTEST, Grid, Run, Sentences, fold_runs, runs_of
 from emph_utils.study.statistics import RunNoise, run_noise
+from emph_utils.study.store import Store
 
 __all__ = ["Lab"]
 
@@ -42,11 +43,23 @@ def _check_experiment(
     if not recipes:
         raise EmphError("An experiment needs at least one recipe.")
     _check_counts(folds, seeds)
-    functions: dict[Loss, object] = {}
+    functions: dict[object, object] = {}
     for recipe in recipes.values():
-        loss = getattr(recipe, "loss", None)
-        if isinstance(loss, Loss) and functions.setdefault(loss, loss.function) != loss.function:
-            raise EmphError(f"Two functions are both {loss}. Give each its own name or version.")
+        for part in getattr(recipe, "own_parts", ()):
+            if functions.setdefault(part, part.function) != part.function:
+                raise EmphError(
+                    f"Two functions are both {part}. Give each its own name or version."
+                )
+
+
+def _system(recipes: Mapping[str, Recipe | Path]) -> str:
+    """Whose folds and seeds apply: one system's for all the rows, so that they pair up."""
+    return next((each.system for each in recipes.values() if isinstance(each, Recipe)), "fpai")
+
+
+def _changed(run: Run, **changes: Any) -> Run:
+    """The run and its teachers, alike."""
+    return replace(run, teachers=tuple(_changed(t, **changes) for t in run.teachers), **changes)
 
 
 def _checked_ms(ms: Sequence[int], corpus: Corpus) -> tuple[int, ...]:
@@ -85,6 +98,7 @@ class Lab:
         self.ms = _checked_ms(ms, self.corpus)
         self.out = Path(out).expanduser().absolute()
         self._fresh, self._folds, self._seeds = fresh, folds, seeds
+        self._asked: list[Results] = []
 
     def store(self, fresh: bool = False) -> Store:
         """Where records are read and written. `fresh` sets the shipped ones aside."""
@@ -107,25 +121,19 @@ class Lab:
 
         A saved model's path may stand for a recipe. That model is scored untouched.
         """
-        return self._results(
-            self._grids(recipes, folds, seeds, self.profile.pools_dev), fresh, optional
-        )
+        grids = self._grids(recipes, self.profile.pools_dev, folds, seeds)
+        return self._results(grids, fresh, optional)
 
     def fold_ensembles(self, recipes: Mapping[str, Recipe], *, fresh: bool = False) -> Results:
         """Cross-validation on train alone, in which every model also predicts dev and test."""
-        grids = self._grids(recipes, None, None, pools_dev=False)
-        for name, grid in grids.items():
-            grids[name] = map_grid(lambda run: run.predicting, grid)
-        return self._results(grids, fresh)
+        return self._results(self._grids(recipes, predicts=True), fresh)
 
     def first_fold(
         self, recipes: Mapping[str, Recipe], *, fresh: bool = False, optional: bool = False
     ) -> Results:
         """The first run of each fold ensemble, for recipes too long to cross-validate."""
-        grids = self._grids(recipes, None, None, pools_dev=False)
-        return self._results(
-            {name: [[grid[0][0].predicting]] for name, grid in grids.items()}, fresh, optional
-        )
+        grids = self._grids(recipes, predicts=True)
+        return self._results({n: [grid[0][:1]] for n, grid in grids.items()}, fresh, optional)
 
     def train_to_dev(
         self,
@@ -149,13 +157,12 @@ class Lab:
                 raise EmphError(
                     "Pseudo labels come from fold models: use fold_ensembles or cross_validate."
                 )
+            run = Run(recipe, train, seed=seed, splits=splits, ms=self.ms)
             if recipe.patience:
-                return fold_runs(recipe, train, 8, seed, splits, ms=self.ms)[0]
-            return Run(recipe, train, seed=seed, splits=splits, ms=self.ms)
+                run = fold_runs(recipe, train, 8, seed, splits, ms=self.ms)[0]
+            return replace(run, predicts=True, **self._precision(self.profile.mixed_precision))
 
-        grids: dict[str, Grid] = {}
-        for name, recipe in recipes.items():
-            grids[name] = [[one(recipe, seed).predicting] for seed in range(seeds)]
+        grids = {name: [[one(each, n)] for n in range(seeds)] for name, each in recipes.items()}
         return self._results(grids, fresh, optional, with_noise=False)
 
     def distil(self, student: Recipe, teachers: Collection[Recipe]) -> Results:
@@ -169,7 +176,7 @@ class Lab:
                 "Distillation needs at least one teacher, and recipes without pseudo labels."
             )
         recipes = {str(n): recipe for n, recipe in enumerate((student, *teachers))}
-        plain, *others = self._grids(recipes, None, None, pools_dev=False).values()
+        plain, *others = self._grids(recipes).values()
         taught = []
         for seed, runs in enumerate(plain):
             fold_models = tuple(runs_of([grid[seed] for grid in others]))
@@ -177,51 +184,27 @@ class Lab:
         return self._results({"plain": plain, "distilled": taught})
 
     def as_published(
-        self, recipes: Mapping[str, Recipe], *, folds: int, first_fold: bool = False
+        self, recipes: Mapping[str, Recipe], *, folds: int | None = None, first_fold: bool = False
     ) -> Results:
         """Cross-validation over train and dev together, under one seed. Every model predicts test.
 
-        The lab's `folds` and `seeds` do not apply. A fold that collapses to a constant is retried
-        once, and the row "NAME, first attempts" keeps the collapse. Under `cpu`, on the task's
-        corpus, only `emph reproduce --train-all` trains these runs. Never score them on dev.
+        The folds default to the paper's, or two under `quick`; the lab's `folds` and `seeds` do not
+        apply. A fold that collapses to a constant is retried once, and the row "NAME, first
+        attempts" keeps the collapse. Under `cpu`, on the task's corpus, only
+        `emph reproduce --train-all` trains these runs.
         """
-        _check_experiment(recipes, folds, None)
-        pooled, splits = self.corpus.train + self.corpus.dev, self._splits("test")
-        rows = {}
-        for name, recipe in recipes.items():
-            runs = fold_runs(recipe, pooled, folds, 0, splits, ms=self.ms)
-            rows[name] = [run.predicting for run in (runs[:1] if first_fold else runs)]
-        return self._long_runs(rows)
+        return self._long_runs(recipes, True, folds, 1 if first_fold else None)
 
     def at_full_size(
-        self, recipes: Mapping[str, Recipe], *, folds: int, first: int | None = None
+        self, recipes: Mapping[str, Recipe], *, folds: int | None = None, first: int | None = None
     ) -> Results:
         """As `as_published`, but on folds of train alone, so that every model predicts dev too.
 
-        `first` keeps only that many of the folds. `quick` trains a miniature, on three folds.
+        `first` keeps only that many of the folds.
         """
-        _check_experiment(recipes, folds, None)
-        if first is not None and (type(first) is not int or not 1 <= first <= folds):
-            raise EmphError(f"first must be a whole number from 1 to {folds}, not {first!r}.")
-        if self.profile.name == "quick":
-            recipes = {name: self.profile.adapt(recipe) for name, recipe in recipes.items()}
-            folds = min(folds, _TRIAL_FOLDS)
-        train, splits = self.corpus.train, self._splits("dev", "test")
-        rows = {}
-        for name, recipe in recipes.items():
-            runs = fold_runs(recipe, train, folds, 0, splits, ms=self.ms)
-            rows[name] = [run.predicting for run in runs[:first]]
-        return self._long_runs(rows)
-
-    def _long_runs(self, rows: Mapping[str, Sequence[Run]]) -> Results:
-        store, asked = self.store(), set[str]()
-        while True:  # a run that has just collapsed adds its retry
-            grids = self._with_retries(rows, store)
-            runs = runs_of(*grids.values())
-            if asked.issuperset(run.key for run in runs):
-                return Results(grids, records_at_hand(grids, store), None)
-            asked.update(run.key for run in runs)
-            ask_for(grids, [] if self._replays else runs, store)
+        if first is not None and (type(first) is not int or first < 1):
+            raise EmphError(f"first must be a whole number from 1, not {first!r}.")
+        return self._long_runs(recipes, False, folds, first)
 
     def trial(self, recipes: Mapping[str, Recipe]) -> Results:
         """One float32 run of each recipe on a third of train held out, to settle a setting.
@@ -229,77 +212,76 @@ class Lab:
         It is the same run under any `folds` and `seeds`, and under `cpu` it is optional.
         """
         _check_experiment(recipes, None, None)
-        train, splits = self.corpus.train, self._splits("dev", "test")
-        grids = {
-            name: [fold_runs(recipe, train, _TRIAL_FOLDS, 0, splits, ms=self.ms)[:1]]
-            for name, recipe in recipes.items()
-        }
-        store = self.store()
-        ask_for(grids, self._needed(grids, optional=self._replays), store)
-        return Results(grids, records_at_hand(grids, store), None)
-
-    @property
-    def _replays(self) -> bool:
-        """Whether the long runs are left to their shipped records."""
-        return self.profile.name == "cpu" and not self._own_corpus
+        rows = {name: self._fold_runs(each, False, _TRIAL_FOLDS) for name, each in recipes.items()}
+        return self._replayed({name: [runs[:1]] for name, runs in rows.items()})
 
     def seed_study(self, system: str) -> Results:
         """A system's baseline under three seeds or more: the seed variance of its intervals."""
         return self._results({"baseline": self._baseline(system)})
 
+    @property
+    def follows_the_papers(self) -> bool:
+        """Whether it has run experiments, and all of them by their paper's own protocol."""
+        return bool(self._asked) and all(results.published for results in self._asked)
+
     def _splits(self, *names: str) -> dict[str, Sentences]:
         return {name: getattr(self.corpus, name) for name in names if getattr(self.corpus, name)}
+
+    def _precision(self, mixed: bool) -> dict[str, Any]:
+        """A run's fields for it: float32, or whichever is recorded and else the fastest."""
+        new = (requested_precision() or "float32") if self.profile.name == "quick" else FASTEST
+        return {"precision": new, "either_precision": True} if mixed else {}
+
+    def _fold_runs(
+        self, recipe: Recipe | Path, pools_dev: bool, folds: int, seed: int = 0, **changes: Any
+    ) -> list[Run]:
+        """One seed's runs. `changes` are to the fields of each, and of its teachers."""
+        sentences = self.corpus.train + (self.corpus.dev if pools_dev else ())
+        splits = self._splits("test") if pools_dev else self._splits("dev", "test")
+        if not isinstance(recipe, Recipe):
+            refuse_if_trained_on(recipe, sentences)
+            changes |= {"train": (), "saved": model_file(recipe)}
+            recipe, seed = replace(read_recipe(recipe), pseudo_labels="none"), 0
+        runs = fold_runs(recipe, sentences, folds, seed, splits, ms=self.ms)
+        return [_changed(run, **changes) for run in runs] if changes else runs
 
     def _grids(
         self,
         recipes: Mapping[str, Recipe | Path],
-        folds: int | None,
-        seeds: int | None,
-        pools_dev: bool,
-        exact_seeds: int | None = None,
+        pools_dev: bool = False,
+        folds: int | None = None,
+        seeds: int | None = None,
+        least_seeds: int = 1,
+        **changes: Any,
     ) -> dict[str, Grid]:
         _check_experiment(recipes, folds, seeds)
-        first = next((each for each in recipes.values() if isinstance(each, Recipe)), FPAI)
-        protocol = self.profile.protocols[first.system]  # one for all, so that rows pair up
+        protocol = self.profile.protocols[_system(recipes)]
         folds = self._folds or folds or protocol.folds
-        seeds = exact_seeds or self._seeds or seeds or protocol.seeds
-        corpus = self.corpus
-        sentences = corpus.train + corpus.dev if pools_dev else corpus.train
-        splits = self._splits("test") if pools_dev else self._splits("dev", "test")
-        runs = partial(fold_runs, sentences=sentences, folds=folds, splits=splits, ms=self.ms)
-        grids: dict[str, Grid] = {}
-        for name, recipe in recipes.items():
-            if isinstance(recipe, Recipe):
-                grids[name] = [runs(recipe, seed=seed) for seed in range(seeds)]
-            else:
-                untaught = runs(replace(read_recipe(recipe), pseudo_labels="none"), seed=0)
-                saved = [replace(run, train=(), saved=model_file(recipe)) for run in untaught]
-                grids[name] = [saved] * seeds
-        return grids
+        seeds = max(least_seeds, self._seeds or seeds or protocol.seeds)
+        changes |= self._precision(self.profile.mixed_precision)
+        return {
+            name: [self._fold_runs(recipe, pools_dev, folds, n, **changes) for n in range(seeds)]
+            for name, recipe in recipes.items()
+        }
 
-    def _with_retries(self, rows: Mapping[str, Sequence[Run]], store: Store) -> dict[str, Grid]:
-        def precision() -> str:
-            if self.profile.name == "quick":
-                return requested_precision() or "float32"
-            return long_run_precision()
+    def _long_runs(
+        self, recipes: Mapping[str, Recipe], pools_dev: bool, folds: int | None, first: int | None
+    ) -> Results:
+        _check_experiment(recipes, folds, None)
+        profile = self.profile if self.profile.name == "quick" else PROFILES["paper"]
+        folds = folds or profile.protocols[_system(recipes)].folds
+        changes = {"predicts": True, "retries": True, **self._precision(mixed=True)}
+        rows = {n: self._fold_runs(r, pools_dev, folds, **changes) for n, r in recipes.items()}
+        return self._replayed({name: [runs[:first]] for name, runs in rows.items()})
 
-        grids: dict[str, Grid] = {}
-        for name, runs in rows.items():
-            tried = [attempts(run, store, precision) for run in runs]
-            grids[name] = [[each[-1] for each in tried]]
-            if any(len(each) > 1 for each in tried):
-                grids[f"{name}, first attempts"] = [[each[0] for each in tried]]
-        return grids
-
-    def _needed(self, grids: Mapping[str, Grid], optional: bool | Collection[str]) -> list[Run]:
-        """All the runs but, under `cpu`, the optional ones that do not ship with the project."""
-        if self.profile.name != "cpu" or not optional:
-            return runs_of(*grids.values())
-        spared, shipped = grids if optional is True else optional, Store(paths.RECORDED_RUNS)
-        needed = []
-        for name, grid in grids.items():
-            needed += [run for run in runs_of(grid) if name not in spared or shipped.find(run)]
-        return needed
+    def _replayed(self, grids: Mapping[str, Grid]) -> Results:
+        """Runs that `cpu` never trains by itself, so that even a fresh lab may show the shipped."""
+        store, replays = self.store(), self.profile.name == "cpu" and not self._own_corpus
+        ask_for(grids, [] if replays else runs_of(*grids.values()), store)
+        if replays and self._fresh and not all(map(store.has, grids.values())):
+            store = Store(store.folder, paths.RECORDED_RUNS)
+        self._asked.append(Results(*at_hand(grids, store), None, self._own_corpus))
+        return self._asked[-1]
 
     def _results(
         self,
@@ -309,14 +291,18 @@ class Lab:
         with_noise: bool = True,
     ) -> Results:
         """Train what is missing. `with_noise` includes the seed study that the intervals need."""
-        store = self.store(fresh)
-        grids = self._as_recorded(grids, store)
-        runs, needed = runs_of(*grids.values()), self._needed(grids, optional)
+        store, shipped = self.store(fresh), Store(paths.RECORDED_RUNS)
+        spared = grids if optional is True else optional or ()
+        needed = []
+        for name, grid in grids.items():
+            is_spared = self.profile.name == "cpu" and name in spared
+            needed += [run for run in runs_of(grid) if not is_spared or shipped.find(run)]
         unavailable = ask_for(grids, needed, store)
-        records = records_at_hand(grids, store)
+        settled, records = at_hand(grids, store)
         if unavailable and not records and not optional:
-            raise next(iter(unavailable.values()))
+            raise unavailable[0]
 
+        runs = runs_of(*grids.values())
         trained, seeds = [run for run in runs if not run.saved], len(next(iter(grids.values())))
         system = (trained or runs)[0].recipe.system
         if with_noise and trained and seeds < OWN_NOISE_SEEDS and not training_forbidden():
@@ -324,24 +310,17 @@ class Lab:
             used = not set(trained).isdisjoint(needed) or any(run.key in records for run in trained)
             listed = {f"{system} baseline, for the seed noise": baseline}
             ask_for(listed, runs_of(baseline) if used else [], self.store())
-        return Results(grids, records, partial(self._recorded_noise, system))
-
-    def _as_recorded(self, grids: Mapping[str, Grid], store: Store) -> Mapping[str, Grid]:
-        if not self.profile.mixed_precision:
-            return grids
-        settle = partial(as_recorded, store=store, precision=self.profile.precision)
-        return {name: map_grid(settle, grid) for name, grid in grids.items()}
+        noise = partial(self._recorded_noise, system)
+        self._asked.append(Results(settled, records, noise, self._own_corpus))
+        return self._asked[-1]
 
     def _baseline(self, system: str) -> Grid:
         recipes = {"baseline": self.profile.adapt(_BASELINES[system])}
-        seeds = max(_NOISE_SEEDS, self._seeds or self.profile.protocols[system].seeds)
-        grids = self._grids(recipes, None, None, self.profile.pools_dev, exact_seeds=seeds)
-        return self._as_recorded(grids, self.store())["baseline"]
+        return self._grids(recipes, self.profile.pools_dev, least_seeds=_NOISE_SEEDS)["baseline"]
 
     def _recorded_noise(self, system: str) -> RunNoise:
         """The seed study's noise, from the records at hand. This never trains."""
-        grids = {"baseline": self._baseline(system)}
-        study = Results(grids, records_at_hand(grids, self.store()), None)
+        study = Results(*at_hand({"baseline": self._baseline(system)}, self.store()), None)
         if study.complete:
             tables = [study.seed_matches("baseline")]
             return run_noise(tables, repeat_groups(study.sentences), study.folds)

@@ -39,6 +39,14 @@ class Profile:
         """A paper's recipe as this profile trains it. Adapt first, then vary the result."""
         return replace(recipe, **{**self.reduction, **(self.all_layers if all_layers else {})})
 
+    def full_size(self, recipe: Recipe) -> Recipe:
+        """A recipe for `as_published` or `at_full_size`: itself, or under `quick` its miniature."""
+        if self.name != "quick":
+            return recipe
+        return replace(
+            self.adapt(recipe), layers=tuple(sorted({min(n, 12) for n in recipe.layers}))
+        )
+
     def load_corpus(self) -> Corpus:
         """The sample under `quick`, and otherwise the corpus."""
         return load_sample() if self.name == "quick" else load_corpus()

@@ -1,22 +1,20 @@
-"""What is kept of a run, and where: one NumPy archive a run, with no words and no labels."""
+"""What is kept of a run: one NumPy archive a run, with no words and no labels."""
 
 import io
 import json
-import os
-import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emph_utils._io.files import write_atomically
 from emph_utils.errors import EmphError
-from emph_utils.labels import reverse_softmax
+from emph_utils.labels import is_constant, reverse_softmax
 from emph_utils.sentence import Sentence
 from emph_utils.study.runs import Run
 
@@ -48,6 +46,7 @@ class Record:
         self, run: Run, split: str = "held_out", epoch: Epoch = "last"
     ) -> list[NDArray[np.float64]]:
         """Each sentence's word scores, on the gold probabilities' scale but not clipped to it."""
+        check_epoch(epoch)
         if f"{split}.last" not in self.outputs:
             raise EmphError(f"Run {self.key} has no predictions for {split}.")
         scores = self.outputs.get(f"{split}.{epoch}", self.outputs[f"{split}.last"]) / _FULL_SCALE
@@ -55,6 +54,25 @@ class Record:
         sentences = run.held_out if split == "held_out" else run.splits[split]
         ends = accumulate(map(len, sentences), initial=0)
         return [scores[start:end] for start, end in pairwise(ends)]
+
+    def holds(self, run: Run) -> bool:
+        """Whether it has the run's key, and an output for each of its words."""
+        splits = {"held_out": run.held_out, **(run.splits if run.predicts else {})}
+        sizes = {name: sum(map(len, sentences)) for name, sentences in splits.items()}
+        found = {name: len(self.outputs.get(f"{name}.last", ())) for name in splits}
+        return self.key == run.key and found == sizes
+
+    def collapsed(self, run: Run) -> bool:
+        """Whether the last epoch gives the words that it is scored on all but the same score."""
+        split = "held_out" if run.held_out else next(iter(run.splits))
+        labels = np.concatenate([sentence.gold for sentence in run.held_out or run.train])
+        return is_constant(np.concatenate(self.predictions(run, split)), labels)
+
+
+def check_epoch(epoch: object) -> None:
+    """Refuse anything but "last" and "best"."""
+    if epoch not in get_args(Epoch):
+        raise EmphError(f'epoch must be "last" or "best", not {epoch!r}.')
 
 
 def pseudo_labelled(run: Run, teachers: Sequence[Record]) -> list[Sentence]:
@@ -127,66 +145,3 @@ def read_record(path: Path) -> Record:
         f"and this release reads up to {FORMAT_VERSION}. "
         "Upgrade emph-utils."
     )
-
-
-class Store:
-    """Writes to one folder. Reads from the shipped folder first, if any, and then from its own."""
-
-    def __init__(self, folder: Path, shipped: Path | None = None) -> None:
-        self.folder, self.shipped = folder, shipped
-        self._reported: set[Path] = set()
-
-    def find(self, run: Run) -> Record | None:
-        """The run's record, or that of its twin which also predicts dev and test."""
-        for folder in filter(None, (self.shipped, self.folder)):
-            if record := self._read(folder, run) or self._read(folder, run.predicting):
-                return record
-        return None
-
-    def load(self, run: Run) -> Record:
-        """As `find`, but a missing record is an error."""
-        if record := self.find(run):
-            return record
-        raise EmphError(f"The record of run {run.key} is missing from {self.folder}.")
-
-    def check_writable(self) -> None:
-        """Fail now, rather than after a run has been trained."""
-        probe = self.folder / f".{os.getpid()}.probe"
-        write_atomically(probe, b"probe")
-        probe.unlink()
-
-    def save(self, record: Record) -> None:
-        """Write a record into the store's own folder."""
-        write_record(record, self.folder / f"{record.key}.npz")
-
-    def state_file(self, run: Run) -> Path:
-        """Where a long run keeps its latest epoch, until its record is written."""
-        return self.folder / f"{run.key}.state"
-
-    def remove_state(self, run: Run) -> None:
-        """Remove that file, and any copy of it that a kill cut short."""
-        path = self.state_file(run)
-        for each in (path, *self.folder.glob(f".{path.name}.*.tmp")):
-            each.unlink(missing_ok=True)
-
-    def _read(self, folder: Path, run: Run) -> Record | None:
-        path = folder / f"{run.key}.npz"
-        if not path.is_file():
-            return None
-        try:
-            record = read_record(path)
-            sizes = {"held_out": run.held_out, **(run.splits if run.predicts else {})}
-            whole = all(
-                len(record.outputs.get(f"{n}.last", ())) == sum(map(len, s))
-                for n, s in sizes.items()
-            )
-            if record.key != run.key or not whole:
-                raise DamagedRecordError(
-                    f"The record {path} does not hold the run that it is named for."
-                )
-        except DamagedRecordError as error:
-            if path not in self._reported:
-                self._reported.add(path)
-                print(f"{error} It counts as missing.", file=sys.stderr)
-            return None
-        return record

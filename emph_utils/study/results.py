@@ -1,7 +1,8 @@
 """An experiment's records as scores, tables and ensembles, all recomputed from predictions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 from emph_utils.errors import EmphError
 from emph_utils.metrics import TASK_MS, Scores, match_table, smoothed_match_table, task_score
 from emph_utils.sentence import Sentence
-from emph_utils.study.records import Epoch, Record
+from emph_utils.study._cautions import cautions
+from emph_utils.study.profiles import PROFILES
+from emph_utils.study.records import Epoch, Record, check_epoch
 from emph_utils.study.runs import Grid, Run, Sentences, runs_of
 from emph_utils.study.statistics import (
     NOT_RUN,
@@ -74,7 +77,9 @@ class Results:
         runs: Mapping[str, Grid],
         records: Mapping[str, Record],
         baseline_noise: Callable[[], RunNoise] | None,
+        own_corpus: bool = False,
     ) -> None:
+        self._own_corpus = own_corpus
         self._match_table: Callable[..., NDArray[np.float64]] = match_table
         self.runs, self._records, self._baseline_noise = runs, records, baseline_noise
         self._matches: dict[tuple[str, Epoch], list[NDArray[np.float64]]] = {}
@@ -91,6 +96,22 @@ class Results:
     def complete(self) -> bool:
         """Whether every run is at hand."""
         return len(self.names) == len(self.runs)
+
+    @cached_property
+    def notes(self) -> dict[str, str]:
+        """For each row, "not run", or why its number needs care, or nothing. Tables show these."""
+        found = cautions({name: self.records(name) for name in self.names})
+        return {name: found.get(name, "not run") for name in self.runs}
+
+    @property
+    def published(self) -> bool:
+        """Whether the rows have a paper's own corpus, folds and epochs, with every weight tuned."""
+        if self._own_corpus:
+            return False
+        firsts = [grid[0][0] for grid in self.runs.values()]
+        folds = PROFILES["paper"].protocols[firsts[0].recipe.system].folds
+        sizes = {(r.folds, r.recipe.epochs, r.recipe.tuned_layers) for r in firsts}
+        return sizes == {(folds, 10, None)} and not any(r.recipe.adapter_rank for r in firsts)
 
     @property
     def _grid(self) -> Grid:
@@ -119,7 +140,9 @@ class Results:
 
     def predictions(self, name: str, seed: int = 0, epoch: Epoch = "last") -> Predictions:
         """Each of `sentences` as scored by the model that held it out, with any softmax undone."""
-        folds = len(self._grid[0])
+        folds, seeds = len(self._grid[0]), len(self._grid)
+        if not isinstance(seed, Integral) or seed not in range(seeds):
+            raise EmphError(f"These results have seeds 0 to {seeds - 1}, not {seed!r}.")
         pairs = self.records(name)[seed * folds : (seed + 1) * folds]
         scores: Predictions = []
         for run, record in pairs:
@@ -143,7 +166,7 @@ class Results:
     @cached_property
     def smoothed(self) -> "Results":
         """The same runs, scored by the smoothed Match: a steadier statistic, never a verdict's."""
-        results = Results(self.runs, self._records, self._baseline_noise)
+        results = Results(self.runs, self._records, self._baseline_noise, self._own_corpus)
         results._match_table = smoothed_match_table
         return results
 
@@ -178,6 +201,7 @@ class Results:
         self, weights: Mapping[str, float], epoch: Epoch = "last", comparisons: int = 1
     ) -> Estimate:
         """A weighted sum of recipes' scores, paired by sentence: {"a": 1, "b": -1} is a less b."""
+        check_epoch(epoch)
         if weights.keys() & self.runs.keys() - set(self.names):
             return NOT_RUN
         table = sum(weight * self.matches(name, epoch) for name, weight in weights.items())
@@ -219,6 +243,7 @@ class Results:
             raise EmphError(
                 f"There is no recipe {against!r}. There are: {', '.join(map(repr, self.runs))}."
             )
+        check_epoch(epoch)
         rows = {name: {"score": task_score(self.matches(name, epoch))} for name in self.names}
         for name in rows.keys() - {against}:
             d = self.difference(name, against, epoch, comparisons or len(self.runs) - 1)
@@ -247,9 +272,11 @@ class Results:
         return self._with_every_row(frame.assign(**sizes))
 
     def _with_every_row(self, frame: pd.DataFrame) -> pd.DataFrame:
-        if not self.complete:
-            frame["note"] = ["" if name in self.names else "not run" for name in self.runs]
-        return frame.rename_axis("recipe")
+        return self._noted(frame, self.runs).rename_axis("recipe")
+
+    def _noted(self, frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+        notes = [self.notes[name] for name in names]
+        return frame.assign(note=notes) if any(notes) else frame
 
     def by_run(self) -> pd.DataFrame:
         """A row for each run: its fold's score at the last and the best epoch, and what it cost."""
@@ -269,7 +296,7 @@ class Results:
                         for key in ("tokens", "seconds", "processor_seconds")
                     }
                 )
-        return pd.DataFrame(rows)
+        return self._noted(pd.DataFrame(rows), [row["recipe"] for row in rows])
 
     def curves(self) -> pd.DataFrame:
         """A row for each epoch of each run, as logged in training."""
@@ -289,4 +316,4 @@ class Results:
                         key for key in ("held_out_score", "held_out_mse") if record.curve[key]
                     ]
                     rows.append(row | {key: record.curve[key][epoch] for key in logged})
-        return pd.DataFrame(rows)
+        return self._noted(pd.DataFrame(rows), [row["recipe"] for row in rows])

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import chain, cycle, islice
 from pathlib import Path
+from typing import Any
 
 from emph_utils.errors import EmphError
 from emph_utils.metrics import TASK_MS
@@ -17,6 +18,7 @@ __all__ = ["fold_runs"]
 
 Sentences = tuple[Sentence, ...]
 SEED_STRIDE = 1000  # a fold's seed is this times the experiment's, plus the fold
+FASTEST = "fastest"  # the precision of a run that leaves the choice to the device
 
 # Raise a version when that component computes something else or draws other random numbers. Its
 # runs get new keys, and the rest stay valid. tests/model/test_pinned_runs.py fails until then.
@@ -69,6 +71,10 @@ class Run:
     distils: bool = False  # or their held-out predictions are mixed into the labels of `train`
     ms: tuple[int, ...] = TASK_MS  # they decide the best epoch
     saved: Path | None = None  # a model's file, which is scored as it is
+    # The rest are not in the key. The last two say which other runs may answer this one.
+    folds: int | None = None  # in its cross-validation
+    either_precision: bool = False
+    retries: bool = False  # once, under the next seed, if it collapses
 
     def __post_init__(self) -> None:
         trained = {sentence.repeat_key for sentence in self.train}
@@ -98,7 +104,7 @@ class Run:
         settings = self.recipe.settings()
         settings.pop("system", None)
         settings["backbone"] = _backbone_identity(self.recipe.backbone)
-        return _digest(
+        return digest(
             {
                 "recipe": settings,
                 "components": self.component_versions,
@@ -123,7 +129,7 @@ class Run:
         r = self.recipe
         below = [layer for layer in r.layers if layer <= max(r.layers) - (r.tuned_layers or 0)]
         layers = r.layers if min(r.layers) < 0 else (max(r.layers), below)
-        return _digest(
+        return digest(
             [
                 _backbone_identity(r.backbone),
                 r.query,
@@ -159,14 +165,9 @@ def runs_of(*grids: Grid) -> list[Run]:
     return list(chain.from_iterable(seeds))
 
 
-def map_grid(change: Callable[[Run], Run], grid: Grid) -> Grid:
-    """The grid with each run changed."""
-    return [list(map(change, runs)) for runs in grid]
-
-
 def assign_folds(sentences: Sequence[Sentence], folds: int) -> list[int]:
     """Each sentence's fold. Repeats stay together. A hash shuffles, so no library can change it."""
-    groups = sorted({sentence.repeat_key for sentence in sentences}, key=_digest)
+    groups = sorted({sentence.repeat_key for sentence in sentences}, key=digest)
     if not 2 <= folds <= len(groups):
         raise EmphError(f"Cannot make {folds} folds of {len(groups)} distinct sentences.")
     fold_of = {group: n % folds for n, group in enumerate(groups)}
@@ -189,7 +190,8 @@ def fold_runs(
     plain = []
     for fold, (train, held_out) in enumerate(_partitions(tuple(sentences), folds)):
         own_seed = SEED_STRIDE * seed + fold  # folds of one seed must not share their luck
-        plain.append(Run(untaught, train, held_out, own_seed, splits, precision=precision, ms=ms))
+        settings: dict[str, Any] = {"precision": precision, "ms": ms, "folds": folds}
+        plain.append(Run(untaught, train, held_out, own_seed, splits, **settings))
 
     match recipe.pseudo_labels:
         case "own_fold":
@@ -219,13 +221,14 @@ def _with_repeats(run: Run) -> Sentences:
     return run.train + tuple(islice(cycle(run.train), len(run.pseudo_label_pool)))
 
 
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
+    """The sha256 of a value's JSON."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 @lru_cache(maxsize=256)
 def _sentences_digest(sentences: Sentences) -> str:
-    return _digest([[sentence.words, sentence.probabilities] for sentence in sentences])
+    return digest([[sentence.words, sentence.probabilities] for sentence in sentences])
 
 
 def _backbone_identity(name: str) -> str:
@@ -235,7 +238,7 @@ def _backbone_identity(name: str) -> str:
     files = sorted(
         path for path in Path(name).iterdir() if path.is_file() and not path.name.startswith(".")
     )
-    return _digest([[path.name, _file_identity(path)] for path in files])
+    return digest([[path.name, _file_identity(path)] for path in files])
 
 
 def _file_identity(path: Path) -> str:

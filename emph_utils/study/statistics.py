@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
+from numbers import Integral
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
+from emph_utils.errors import EmphError
 from emph_utils.metrics import task_score
 
 __all__ = [
@@ -86,6 +88,8 @@ def estimate(
     the difference of two tables. `noise_weight` is Σ 1/runs over the recipes involved.
     `comparisons` is the size of the family, all of whose intervals then hold at once (Bonferroni).
     """
+    if not isinstance(comparisons, Integral) or comparisons < 1:
+        raise EmphError(f"comparisons must be a whole number from 1, not {comparisons!r}.")
     values = np.asarray(table, dtype=np.float64)
     values = values.reshape(len(values), -1)
     counted = ~np.isnan(values)

@@ -14,8 +14,8 @@ from emph_utils.recipes import Recipe
 from emph_utils.sentence import Sentence
 from emph_utils.study._runner import execute
 from emph_utils.study._runner.work import train_missing
-from emph_utils.study.records import Store
 from emph_utils.study.runs import fold_runs
+from emph_utils.study.store import Store
 
 CHANGES = {
     "all layers": {"schedule": "linear"},

@@ -136,7 +136,7 @@ def test_the_seed_study_is_planned_and_trained_with_the_experiment(lab, recipe, 
     with planning() as plan:
         getattr(lab, method)(recipes)
     results = getattr(lab, method)(recipes)
-    planned = sorted(run.key for run in plan.runs)
+    planned = sorted(run.predicting.key for run in plan.runs)
     assert sorted(run.key for run in trained) == planned
     assert [run.recipe.dropout for run in trained].count(0.2) == 3 * 2  # seeds and folds
     results.compare(against="a"), results.table()

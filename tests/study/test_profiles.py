@@ -7,6 +7,7 @@ import pytest
 
 from emph_utils.errors import CorpusUnavailableError, EmphError
 from emph_utils.recipes import ERNIE, ERNIE_AUGMENTATION, FPAI
+from emph_utils.study._runner.estimates import Machine
 from emph_utils.study._runner.planning import planning
 from emph_utils.study.lab import Lab
 from emph_utils.study.profiles import PROFILES, choose_profile
@@ -73,7 +74,7 @@ def test_paper_pools_train_and_dev_except_where_dev_is_scored(corpus, tmp_path, 
     assert [len(run.train + run.held_out) for run in apart.runs] == [2742] * 10 + [
         3134
     ] * 30  # and the seed study
-    assert {run.precision for run in pooled.runs} == {"bfloat16"}
+    assert set(map(Machine().precision, pooled.runs)) == {"bfloat16"}
 
 
 def test_without_the_corpus_the_default_is_quick_but_a_named_profile_is_never_swapped(

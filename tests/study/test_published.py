@@ -11,8 +11,8 @@ import pytest
 from emph_utils import paths
 from emph_utils.errors import EmphError
 from emph_utils.study._runner import execute
-from emph_utils.study._runner.planning import Plan, planning
-from emph_utils.study._runner.work import missing, train_missing
+from emph_utils.study._runner.planning import planning
+from emph_utils.study._runner.work import train_missing
 from emph_utils.study.lab import Lab
 from emph_utils.study.profiles import PRECISIONS, PROFILES
 from tools import publish
@@ -93,7 +93,7 @@ def test_a_mixed_row_is_trained_recorded_and_replayed_without_torch(
     assert [run.teachers[0].precision for run in trained[2:]] == ["bfloat16", "float32"]
 
     plan = planned(lab, recipes, folds=2)
-    monkeypatch.setattr(publish, "make_plans", lambda *_, **__: {"13": Plan(plan.runs)})
+    monkeypatch.setattr(publish, "_planned", lambda **_: plan.runs)
     publish.record(lab.out)
     assert "Recorded 4 new runs" in capsys.readouterr().out
     program = f"""
@@ -115,13 +115,12 @@ def test_a_student_is_found_under_all_four_pairs_even_without_its_teacher(
 ):
     recipes = {"student": replace(recipe, pseudo_labels="own_fold", epochs=1)}
     (run,) = planned(lab, recipes, folds=2, first_fold=True).runs
-    teacher = replace(run.teachers[0], precision=teachers)
-    student = replace(run, precision=own, teachers=(teacher,))
+    teacher = replace(run.teachers[0], precision=teachers, either_precision=False, retries=False)
+    student = replace(run, precision=own, teachers=(teacher,), either_precision=False)
     train_missing([student], lab.store())
     (lab.out / "runs" / f"{teacher.key}.npz").unlink()
-    (found,) = planned(lab, recipes, folds=2, first_fold=True).runs[:1]
-    assert found.key == student.key
-    assert not missing([found], lab.store())
+    assert lab.store().load(run).key == student.key
+    assert not lab.store().missing([run])
 
 
 def test_a_collapsed_fold_is_kept_and_retried_once_and_the_retry_teaches(
@@ -131,7 +130,7 @@ def test_a_collapsed_fold_is_kept_and_retried_once_and_the_retry_teaches(
     results = lab.as_published({"a": recipe}, folds=2)
     seeds = {name: [run.seed for run in grid[0]] for name, grid in results.runs.items()}
     assert seeds == {"a": [0, 1001], "a, first attempts": [0, 1]}
-    assert results.complete
+    assert results.table()["note"].tolist() == ["", "1 of 2 runs collapsed"]
 
     collapse.add(1001)
     student = {"b": replace(recipe, pseudo_labels="own_fold")}
@@ -161,5 +160,4 @@ def test_a_trial_is_one_run_on_train_alone(lab, recipe, trained):
     results = Lab("quick", out=lab.out, folds=5, seeds=4).trial({"a": recipe})
     (run,) = trained
     assert {*run.train, *run.held_out} == set(lab.corpus.train)
-    assert not run.predicts
     assert np.isfinite(results.table().loc["a", "low"])

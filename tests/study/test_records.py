@@ -13,13 +13,13 @@ from emph_utils.sentence import Sentence
 from emph_utils.study import records
 from emph_utils.study.records import (
     Record,
-    Store,
     distilled,
     pseudo_labelled,
     read_record,
     to_fixed_point,
 )
 from emph_utils.study.runs import Run
+from emph_utils.study.store import Store
 
 TRAIN, HELD_OUT = (
     (Sentence(("big", "sale"), (0.2, 0.9)),),

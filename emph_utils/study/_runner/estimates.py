@@ -1,92 +1,91 @@
 """Where some runs would train, how long they would take there, and what they would download."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from emph_utils.study.runs import Run, Sentences
+from emph_utils.errors import BackboneUnavailableError
+from emph_utils.study.profiles import long_run_precision, requested_precision
+from emph_utils.study.runs import FASTEST, Run
 
 if TYPE_CHECKING:
     from distributed import Client
 
-# Guessed from a name, so that a plan needs no network.
-_WIDTH_AND_DEPTH = {"xxlarge": (4096, 12), "large": (1024, 24), "minilm": (384, 12), "": (768, 12)}
 _TOKENS_A_WORD = 1.15
-_LOADING_SECONDS = 1
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
-def operations(run: Run) -> float:
-    """A rough count of the run's arithmetic."""
-    recipe = run.recipe
-    sizes = (size for word, size in _WIDTH_AND_DEPTH.items() if word in recipe.backbone.lower())
-    width, depth = next(sizes)
-    if (path := Path(recipe.backbone, "config.json")).is_file():
-        with suppress(ValueError, KeyError):  # loading it will say what is wrong
-            config = json.loads(path.read_bytes())
-            width, depth = config["hidden_size"], config["num_hidden_layers"]
-    top = max(layer if layer > 0 else depth + 1 + layer for layer in recipe.layers)
-    tuned = top if recipe.tuned_layers is None else min(recipe.tuned_layers, top)
-    overhead = 2 + (len(recipe.query.split()) + 2 if recipe.query else 0)
+class Machine:
+    """This machine or, given a client, its cluster's workers. Asking about it loads torch."""
 
-    def tokens(sentences: Sentences) -> float:
-        return _TOKENS_A_WORD * sum(map(len, sentences)) + overhead * len(sentences)
+    def __init__(self, cluster: "Client | None" = None) -> None:
+        self._cluster = cluster
+        self._paces = cache(lambda precision: self._ask(_pace, precision))
 
-    train, held_out = tokens(run.train), tokens(run.held_out)
-    pool = tokens(run.splits["test"]) if run.teachers and not run.distils else 0
-    # A token's forward pass through a layer takes 24 width² operations, and backward twice that.
-    passes = tuned * recipe.epochs * (3 * (train + pool) + held_out) + (top - tuned) * held_out
-    passes = top * held_out if run.saved else passes
-    return max(1, passes * 24 * width**2)
+    def _ask(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        answers = self._cluster.run(function, *arguments) if self._cluster else {}
+        return list(answers.values()) or [function(*arguments)]
+
+    @cached_property
+    def _fastest(self) -> str:
+        shared = set(self._ask(long_run_precision))
+        return requested_precision() or ("bfloat16" if shared == {"bfloat16"} else "float32")
+
+    def precision(self, run: Run) -> str:
+        """The run's own, or the fastest that every worker has."""
+        return self._fastest if run.precision == FASTEST else run.precision
+
+    def describe(self, precisions: Iterable[str]) -> str:
+        """The devices and the precision, and then why any GPU is not among them."""
+        found = self._ask(_device)
+        names, notices = (sorted({each[n] for each in found} - {""}) for n in (0, 1))
+        workers = f"{len(found)} workers with " if self._cluster else ""
+        precision = " and ".join(sorted(set(precisions)))
+        return "\n".join([f"Device: {workers}{'; '.join(names)}, in {precision}.", *notices])
+
+    def time(self, runs: Iterable[Run]) -> str:
+        """A rough total, in the unit that suits it. A backbone that cannot be had takes none."""
+        seconds = sum(map(self._seconds, runs))
+        if seconds < 90:
+            return f"{seconds:.0f} s"
+        return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+    def _seconds(self, run: Run) -> float:
+        recipe, (width, depth) = run.recipe, _size(run.recipe.backbone)
+        top = min(depth, max(n if n > 0 else depth + 1 + n for n in recipe.layers))
+        tuned = top if recipe.tuned_layers is None else min(recipe.tuned_layers, top)
+        sentences = run.train or run.held_out
+        words = sum(map(len, sentences)) + len(sentences) * len((recipe.query or "").split())
+        tokens = _TOKENS_A_WORD * words + 3 * len(sentences)
+        # A token's pass through a layer takes 24 width² operations forward, and 48 backward.
+        passes = 3 * tuned * recipe.epochs if run.train else top
+        operations = 24 * width**2 * tokens * passes
+        steps = passes / 3 * len(sentences) / recipe.batch_size
+        paces = self._paces(self.precision(run))
+        return 1 / sum(1 / (1 + operations * each + steps * least) for each, least in paces)
 
 
-def _device_here() -> tuple[str, str]:
+def _device() -> tuple[str, str]:
     from emph_utils.model._device import describe, pick_device, unused_gpu
 
     return describe(pick_device()), unused_gpu()
 
 
-def _speed_here(precision: str) -> float:
-    from emph_utils.model._device import pick_device
-    from emph_utils.model._timing import operations_a_second
+def _pace(precision: str) -> tuple[float, float]:
+    from emph_utils.model._timing import device_pace
 
-    return operations_a_second(pick_device(), precision)
-
-
-@dataclass(frozen=True)
-class Machine:
-    """This machine or, given a client, its cluster's workers. Asking about it loads torch."""
-
-    cluster: "Client | None" = None
-
-    def describe(self, precisions: Iterable[str]) -> str:
-        """The devices and the precision, and then why any GPU is not among them."""
-        found = list(self.cluster.run(_device_here).values()) if self.cluster else [_device_here()]
-        names, notices = (sorted({each[n] for each in found} - {""}) for n in (0, 1))
-        workers = f"{len(found)} workers with " if self.cluster else ""
-        precision = " and ".join(sorted(set(precisions)))
-        return "\n".join([f"Device: {workers}{'; '.join(names)}, in {precision}.", *notices])
-
-    def seconds(self, run: Run) -> float:
-        """A rough time for the run, from a timed step."""
-        return _LOADING_SECONDS + operations(run) / _speed(self.cluster, run.precision)
-
-    def time(self, runs: Iterable[Run]) -> str:
-        """Their total, in the unit that suits it."""
-        seconds = sum(map(self.seconds, runs))
-        if seconds < 90:
-            return f"{seconds:.0f} s"
-        return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    return device_pace(precision)
 
 
 @cache
-def _speed(cluster: "Client | None", precision: str) -> float:
-    speeds = cluster.run(_speed_here, precision).values() if cluster else ()
-    return sum(speeds) or _speed_here(precision)
+def _size(backbone: str) -> tuple[int, int]:
+    from emph_utils.model.backbones import load_config
+
+    with suppress(BackboneUnavailableError, AttributeError):  # training will say what is wrong
+        config = load_config(backbone)
+        return config.hidden_size, config.num_hidden_layers
+    return 0, 0
 
 
 def download_bytes(backbone: str) -> int | None:
@@ -95,7 +94,7 @@ def download_bytes(backbone: str) -> int | None:
 
     if Path(backbone).is_dir():
         return 0
-    for name in _WEIGHT_FILES:
+    for name in ("model.safetensors", "pytorch_model.bin"):
         with suppress(Exception):  # a name, the network and the hub each fail in ways of their own
             if isinstance(try_to_load_from_cache(backbone, name), str):
                 return 0

@@ -1,5 +1,6 @@
 """Finding the notebooks, reading their experiments without running them, and executing them."""
 
+import linecache
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -36,7 +37,7 @@ def read_notebook(path: Path) -> Any:
     return nbformat.read(path, as_version=4)
 
 
-def planned_runs(path: Path, parameters: Mapping[str, Any]) -> Plan:
+def planned_runs(path: Path, parameters: Mapping[str, Any], train_all: bool = False) -> Plan:
     """The runs that its `parameters`, `setup` and `experiment` cells ask for, with training off."""
     cells = read_notebook(path).cells
     if not any("experiment" in cell.metadata.get("tags", ()) for cell in cells):
@@ -46,15 +47,17 @@ def planned_runs(path: Path, parameters: Mapping[str, Any]) -> Plan:
         for number, cell in enumerate(cells, start=1):
             tags = set(cell.metadata.get("tags", ()))
             if tags & {"parameters", "setup", "experiment"}:
+                file = f"<{path.name}, cell {number}>"  # so that its functions' source can be read
+                linecache.cache[file] = 0, None, cell.source.splitlines(keepends=True), file
                 try:
-                    exec(cell.source, names)
+                    exec(compile(cell.source, file, "exec"), names)
                 except Exception as error:
                     raise EmphError(
                         _failure(path, number, cell.source, type(error).__name__, str(error))
                     ) from error
             if "parameters" in tags:
                 names.update(parameters)
-    return plan
+    return Plan([*plan.runs, *plan.optional], [], plan.grids) if train_all else plan
 
 
 class _ThisPython(AsyncKernelManager):

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from emph_utils.study._runner.cluster import Unavailable
+from emph_utils.errors import BackboneUnavailableError
 from emph_utils.study._runner.work import train_missing
-from emph_utils.study.records import Record, Store
+from emph_utils.study.records import Record
 from emph_utils.study.runs import Grid, Run, runs_of
+from emph_utils.study.store import Store
 
 
 @dataclass(frozen=True)
@@ -58,29 +59,29 @@ def skipped(name: str, grid: Grid) -> bool:
     return any(is_named(part, name, grid) for part in os.environ.get(_SKIP, "").split(",") if part)
 
 
-def _kept(grids: Mapping[str, Grid]) -> list[Run]:
-    return runs_of(*(grid for name, grid in grids.items() if not skipped(name, grid)))
-
-
-def ask_for(grids: Mapping[str, Grid], needed: Sequence[Run], store: Store) -> Unavailable:
+def ask_for(
+    grids: Mapping[str, Grid], needed: Sequence[Run], store: Store
+) -> list[BackboneUnavailableError]:
     """Train the needed runs or, while planning, list them and the rest."""
-    plan, kept = _planned.get(), _kept(grids)
-    needed = list(filter(set(kept).__contains__, needed))
+    kept = runs_of(*(grid for name, grid in grids.items() if not skipped(name, grid)))
+    wanted, plan = set(needed), _planned.get()
     if plan is None:
-        return train_missing(needed, store)
-    listed = {(name, grid[0][0].key, len(grid)) for name, grid in plan.grids}
+        return train_missing([run for run in kept if run in wanted], store)
+    listed = {(name, grid[0][0].key, len(grid), len(grid[0])) for name, grid in plan.grids}
     for name, grid in grids.items():
-        if (name, grid[0][0].key, len(grid)) not in listed:
+        if (name, grid[0][0].key, len(grid), len(grid[0])) not in listed:
             plan.grids.append((name, grid))
-    plan.runs.extend(needed)
-    asked = set(needed)
-    plan.optional.extend(run for run in kept if run not in asked)
-    return {}
+    for run in kept:
+        (plan.runs if run in wanted else plan.optional).append(run)
+    return []
 
 
-def records_at_hand(grids: Mapping[str, Grid], store: Store) -> dict[str, Record]:
-    """Those that the store has, by key; none while planning."""
-    if _planned.get():
-        return {}
-    found = {run.key: store.find(run) for run in _kept(grids)}
-    return {key: record for key, record in found.items() if record}
+def at_hand(grids: Mapping[str, Grid], store: Store) -> tuple[dict[str, Grid], dict[str, Record]]:
+    """The rows as the store settles them, and its records by key; none while planning."""
+    settled, records = {}, {}
+    for name, grid in grids.items():
+        unread = _planned.get() or skipped(name, grid)
+        rows, found = ({name: grid}, {}) if unread else store.resolve_rows({name: grid})
+        settled |= rows
+        records |= found
+    return settled, records

@@ -1,16 +1,8 @@
 """One bar that follows the training of many runs."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
 
 from tqdm import tqdm
-
-from emph_utils.study._runner.estimates import Machine
-from emph_utils.study.runs import Run
-
-_SETTLED_SECONDS = 120
 
 
 class _NotebookLine:
@@ -29,29 +21,16 @@ class _NotebookLine:
         pass
 
 
-class _Bar(tqdm):
-    @property
-    def format_dict(self) -> dict[str, Any]:
-        """Downloads and the frozen layers come first, so the early speed says nothing."""
-        fields = super().format_dict
-        if fields["n"] < min(fields["total"] / 10, _SETTLED_SECONDS):
-            fields["bar_format"] = fields["bar_format"].replace(", {remaining} left", "")
-        return fields
-
-
-@contextmanager
-def progress_bar(runs: list[Run], machine: Machine) -> Iterator[tqdm]:
-    """It names the device first, and counts in estimated seconds."""
+def progress_bar(runs: int) -> tqdm:
+    """It counts in runs, and in shares of one."""
     in_kernel = "ipykernel" in sys.modules and hasattr(sys.stderr, "pub_thread")
-    print(machine.describe(run.precision for run in runs), file=sys.stderr, flush=True)
-    with _Bar(
-        total=sum(map(machine.seconds, runs)) * (1 + 1e-9),  # rounding must not pass the end
-        desc=f"Training {len(runs)} runs, about {machine.time(runs)}",
-        bar_format="{desc} {percentage:3.0f}%|{bar:20}| {elapsed}, {remaining} left{postfix}",
+    return tqdm(
+        total=runs * (1 + 1e-9),  # rounding must not pass the end
+        desc=f"Training {runs} run{'s' * (runs > 1)}",
+        bar_format="{desc} {percentage:3.0f}%|{bar:20}| {elapsed}, {remaining} left",
         file=_NotebookLine() if in_kernel else sys.stderr,
         mininterval=1 if in_kernel or sys.stderr.isatty() else 60,  # a log gets a line a minute
         maxinterval=60,
         miniters=0,
         smoothing=0,
-    ) as bar:
-        yield bar
+    )

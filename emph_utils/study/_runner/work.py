@@ -1,41 +1,23 @@
-"""Working through the runs that a store lacks."""
+"""Working through the runs that a store lacks: the one loop, here or on a cluster."""
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
 from emph_utils.errors import BackboneUnavailableError, EmphError
-from emph_utils.study._runner.attempts import finish
-from emph_utils.study._runner.cluster import Unavailable, train_on_cluster
+from emph_utils.study._functions import fingerprints
+from emph_utils.study._runner.cluster import Outcome, train_on_cluster
 from emph_utils.study._runner.estimates import Machine
 from emph_utils.study._runner.progress import progress_bar
-from emph_utils.study.records import Store
 from emph_utils.study.runs import Run
+from emph_utils.study.store import Store
 
 if TYPE_CHECKING:
     from distributed import Client
-
-
-def distinct(runs: Iterable[Run], store: Store | None = None) -> list[Run]:
-    """Each training once, teachers first. Of twins, the one that predicts dev and test stays.
-
-    A student that `store` has needs no teachers.
-    """
-    chosen: dict[str, Run] = {}
-    for run in runs:
-        taught = run.teachers and store and store.find(run)
-        for each in (run,) if taught else (*run.teachers, run):
-            if each.predicts or each.predicting.key not in chosen:
-                chosen[each.predicting.key] = each
-    return list(chosen.values())
-
-
-def missing(runs: Iterable[Run], store: Store) -> list[Run]:
-    """The trainings that are left to do."""
-    return [run for run in distinct(runs, store) if store.find(run) is None]
 
 
 def training_forbidden() -> bool:
@@ -44,51 +26,72 @@ def training_forbidden() -> bool:
 
 
 def train_missing(
-    runs: Iterable[Run], store: Store, cluster: "Client | None" = None
-) -> Unavailable:
-    """Save each record as it is made. Return the backbones that could not be loaded."""
-    todo = missing(runs, store)
-    if not todo:
-        return {}
-    if training_forbidden():
-        raise EmphError(
-            f"{len(todo)} runs are not recorded, and EMPH_NO_TRAINING forbids training them."
-        )
-    store.check_writable()
-    first_use = list(dict.fromkeys(run.frozen_part for run in todo))
-    # The sort is stable, so teachers stay ahead.
-    todo.sort(key=lambda run: (run.distils, first_use.index(run.frozen_part)))
-    with progress_bar(todo, Machine(cluster)) as bar:
-        unavailable = (
-            train_on_cluster(cluster, todo, store, bar)
-            if cluster
-            else _train_here(todo, store, bar)
-        )
+    runs: Sequence[Run], store: Store, cluster: "Client | None" = None
+) -> list[BackboneUnavailableError]:
+    """Save each record as it is made, and return why any backbone could not be loaded.
+
+    Each round trains what is missing and has its teachers, so students and retries come in later
+    ones. A cluster's failures are reported once the other runs are saved.
+    """
+    machine, tried = Machine(cluster), set[str]()
+    unavailable: dict[str, BackboneUnavailableError] = {}
+    failures = []
+    while todo := _ready(runs, store, tried):
+        if training_forbidden():
+            count = len(store.missing(runs))
+            raise EmphError(
+                f"{count} runs are not recorded, and EMPH_NO_TRAINING forbids training them."
+            )
+        store.check_writable()
+        if not tried:
+            print(machine.describe(map(machine.precision, todo)), file=sys.stderr, flush=True)
+        tried |= {run.key for run in todo}
+        todo = [replace(run, precision=machine.precision(run)) for run in todo]
+        functions = {run: fingerprints(run) for run in todo}
+        with progress_bar(len(todo)) as bar:
+            outcomes = (
+                train_on_cluster(cluster, todo, store) if cluster else _here(todo, store, bar)
+            )
+            for done, (run, outcome) in enumerate(outcomes, start=1):
+                if isinstance(outcome, BackboneUnavailableError):
+                    unavailable[run.recipe.backbone] = outcome
+                elif isinstance(outcome, str):
+                    failures.append(outcome)
+                elif outcome:
+                    store.finish(run, outcome, functions[run])
+                bar.update(done - bar.n)
     for error in unavailable.values():
         print(error, file=sys.stderr)
-    return unavailable
+    if failures:
+        raise EmphError(f"{len(failures)} of {len(tried)} runs did not finish. {failures[0]}")
+    return list(unavailable.values())
 
 
-def _train_here(todo: list[Run], store: Store, bar: tqdm) -> Unavailable:
+def _ready(runs: Iterable[Run], store: Store, tried: set[str]) -> list[Run]:
+    """Runs that share frozen layers come together, since only the latest are kept."""
+    groups: dict[str, list[Run]] = {}
+    for run in store.missing(runs):
+        if run.key not in tried and store.has([run.teachers]):
+            groups.setdefault(run.frozen_part, []).append(run)
+    return [run for group in groups.values() for run in group]
+
+
+def _here(todo: list[Run], store: Store, bar: tqdm) -> Iterator[tuple[Run, Outcome]]:
     from emph_utils.study._runner.execute import execute
 
-    unavailable: Unavailable = {}
-    for number, run in enumerate(todo, start=1):
-        start, size = bar.n, Machine().seconds(run)
+    unavailable = set()
+    for done, run in enumerate(todo):
 
-        def advance(share: float, start: float = start, size: float = size) -> None:
-            bar.update(start + share * size - bar.n)
+        def advance(share: float, done: int = done) -> None:
+            bar.update(done + share - bar.n)
 
-        bar.set_postfix_str(f"run {number}", refresh=False)
-        backbones = {
-            each.recipe.backbone for each in (run, *run.teachers) if store.find(each) is None
-        }
+        outcome: Outcome = None
         # Another process may have finished the run meanwhile.
-        if backbones.isdisjoint(unavailable) and store.find(run) is None:
+        if run.recipe.backbone not in unavailable and store.find(run) is None:
             try:
-                teachers = [store.load(teacher) for teacher in run.teachers]
-                finish(run, execute(run, teachers, advance, store.state_file(run)), store)
+                teachers = list(map(store.load, run.teachers))
+                outcome = execute(run, teachers, advance, store.state_file(run))
             except BackboneUnavailableError as error:
-                unavailable[run.recipe.backbone] = error
-        advance(1)
-    return unavailable
+                unavailable.add(run.recipe.backbone)
+                outcome = error
+        yield run, outcome

@@ -20,10 +20,12 @@ from distributed import LocalCluster
 from emph_utils import paths
 from emph_utils.errors import EmphError
 from emph_utils.model._device import fastest_precision
-from emph_utils.study._runner.cluster import connect, workers_precision
+from emph_utils.study._runner.cluster import connect
+from emph_utils.study._runner.estimates import Machine
 from emph_utils.study._runner.planning import planning
-from emph_utils.study._runner.work import missing, train_missing
-from emph_utils.study.records import Store
+from emph_utils.study._runner.work import train_missing
+from emph_utils.study.runs import COMPONENT_VERSIONS
+from emph_utils.study.store import Store
 
 pytestmark = pytest.mark.slow
 
@@ -70,7 +72,9 @@ def test_results_equal_the_serial_ones(client, lab, recipe, tmp_path, monkeypatc
             store.load(run).outputs["held_out.last"].astype(int) for store in (spread, serial)
         )
         assert np.abs(one - other).max() <= 1  # of 65,535: the number of threads may differ
-    assert workers_precision(client) == fastest_precision(torch.device("cpu"))
+    assert Machine(client).precision(replace(runs[0], precision="fastest")) == fastest_precision(
+        torch.device("cpu")
+    )
 
 
 def test_a_student_waits_for_a_teacher_that_also_predicts_dev(client, lab, recipe, tmp_path):
@@ -79,7 +83,7 @@ def test_a_student_waits_for_a_teacher_that_also_predicts_dev(client, lab, recip
         lab.distil(recipe, [teacher])
         lab.fold_ensembles({"teacher": teacher})
     train_missing(plan.runs, store, client)
-    assert not missing(plan.runs, store)
+    assert not store.missing(plan.runs)
 
 
 def test_a_killed_workers_run_is_redone(client, lab, recipe, tmp_path):
@@ -99,7 +103,7 @@ def test_a_killed_workers_run_is_redone(client, lab, recipe, tmp_path):
     threading.Thread(target=kill_a_busy_worker, daemon=True).start()
     train_missing(runs, store, client)
     assert killed
-    assert not missing(runs, store)
+    assert not store.missing(runs)
 
 
 def test_a_saved_run_is_not_redone_when_its_worker_ends(client, lab, recipe, tmp_path, monkeypatch):
@@ -137,12 +141,15 @@ def test_a_failing_run_or_backbone_costs_no_other_run(client, lab, recipe, tmp_p
     runs, store = runs_of(lab, bad | {"fine": recipe}), Store(tmp_path / "runs")
     with pytest.raises(EmphError, match=r"2 of 6 runs did not finish.*NaN"):
         train_missing(runs, store, client)
-    assert missing(runs, store) == runs[:4]
+    assert store.missing(runs) == [run.predicting for run in runs[:4]]
 
 
-def test_a_worker_that_would_compute_something_else_refuses(client, lab, recipe, tmp_path):
+def test_a_worker_that_would_compute_something_else_refuses(
+    client, lab, recipe, tmp_path, monkeypatch
+):
     run = runs_of(lab, {"a": recipe})[0]
-    run.__dict__["key"] = "as another release would have it"
+    monkeypatch.setitem(COMPONENT_VERSIONS, "loop", 99)  # as another release would have it
+    run = replace(run)
     with pytest.raises(EmphError, match="differs from the client's"):
         train_missing([run], Store(tmp_path / "runs"), client)
 

@@ -15,8 +15,12 @@ import pytest
 from emph_utils import paths
 from emph_utils.errors import EmphError
 from emph_utils.study._runner import estimates, execute
-from emph_utils.study._runner.notebook_files import execute_notebook, find_notebooks, read_notebook
-from emph_utils.study._runner.plans import make_plans
+from emph_utils.study._runner.notebook_files import (
+    execute_notebook,
+    find_notebooks,
+    planned_runs,
+    read_notebook,
+)
 from emph_utils.study._runner.reproduce import reproduce
 from emph_utils.study.lab import Lab
 from emph_utils.study.notebook import flag
@@ -114,7 +118,7 @@ def test_optional_rows_are_planned_only_with_train_all(write, recipe, tmp_path, 
     path = write(f"lab.cross_validate({recipes!r}, optional=['long'])")
 
     def epochs(train_all):
-        plan = make_plans([path], {"profile": "cpu", "out": str(tmp_path)}, train_all)[path]
+        plan = planned_runs(path, {"profile": "cpu", "out": str(tmp_path)}, train_all)
         ours = [run for run in plan.runs if run.recipe.backbone == recipe.backbone]
         return [run.recipe.epochs for run in ours], [run.recipe.epochs for run in plan.optional]
 
@@ -145,7 +149,7 @@ def test_a_plan_follows_the_devices_speed(write, recipe, tmp_path, monkeypatch, 
     write(f"lab.cross_validate({{'a': {recipe!r}}}, seeds=2)")
     hours = []
     for speed in (1e3, 2e3):
-        monkeypatch.setattr(estimates, "_speed", lambda *_, speed=speed: speed)
+        monkeypatch.setattr(estimates, "_pace", lambda _, speed=speed: (1 / speed, 0))
         reproduce(profile="quick", out=tmp_path / "out", plan=True)
         printed = capsys.readouterr()
         hours += map(float, re.findall(r"To train: 4, about (\S+) h", printed.out))
