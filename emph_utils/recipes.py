@@ -1,7 +1,7 @@
 """A recipe says everything about how to train. Each paper's system is one value of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, get_args, get_origin
 
 from emph_utils.errors import EmphError
@@ -9,6 +9,7 @@ from emph_utils.errors import EmphError
 __all__ = [
     "ADAPTER",
     "BEST",
+    "DEFAULT",
     "ERNIE",
     "ERNIE_AUGMENTATION",
     "ERNIE_STRATEGIES",
@@ -84,6 +85,7 @@ class Augmentation(OwnPart):
 
 
 _OWN_PARTS = {"loss": Loss, "head": Head, "augmentation": Augmentation}  # by a recipe's field
+_OF_THE_BUILT_IN_HEAD = ("fusion", "lexical_features", "position_bias", "start_at_mean")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +130,7 @@ class Recipe:
     tuned_layers: int | None = None
     # Above 0, the tuned layers learn low-rank adapters in place of their weights
     adapter_rank: int = 0
+    start_at_mean: bool = False  # the output bias starts at the mean label, and not near 0.5
     learning_rate: float = 1e-5
     output_learning_rate: float | None = None  # for the output layer or a Head; None: the same
     layer_decay: float = 1.0  # each layer's learning rate, as a share of that of the layer above it
@@ -174,7 +177,7 @@ class Recipe:
         for name in ("head", "augmentation"):
             known = isinstance(getattr(self, name), _OWN_PARTS[name] | None)
             self._require(name, known, f"None or {name.title()}(name, version, function)")
-        for name in ("fusion", "lexical_features", "position_bias") if self.head else ():
+        for name in _OF_THE_BUILT_IN_HEAD if self.head else ():
             default = getattr(Recipe, name)
             expectation = f"left at {default!r}, since the {self.head} takes its place"
             self._require(name, getattr(self, name) == default, expectation)
@@ -272,7 +275,10 @@ ADAPTER = Recipe(
     batch_size=16,
     epochs=3,
 )
-"""The default model's: small enough to ship, and quick to train on a CPU."""
+"""The shipped model's: small enough to ship, and quick to train on a CPU."""
+
+DEFAULT = replace(ADAPTER, start_at_mean=True)
+"""`emph train`'s. From scores of 0.5, adapters would reach low labels by making all words alike."""
 
 BEST = Recipe(
     backbone="FacebookAI/xlm-roberta-large",

@@ -46,6 +46,7 @@ def save_backbone(folder, architecture, dropout=0.1, depth=4, positions=130):
         "deberta-v2": {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]},
         "distilbert": {"hidden_dim": 32},
         "xlm": {"pad_index": 1},
+        "eurobert": {"bos_token_id": 0, "eos_token_id": 2, "mask_token_id": 3},
         "modernbert": {"local_attention": 4},
     }.get(architecture, {})
     config = AutoConfig.for_model(

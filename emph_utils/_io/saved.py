@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"  # its name inside a model's folder
 EXPORT_VERSION = 1
 EXPORT_FILE, GRAPH_FILE, TOKENIZER_FILE = "export.json", "model.onnx", "tokenizer.json"
+_BLANK = "0" * 64  # takes the checksum's place while that is computed
 _UNKNOWN = "unknown"  # among fingerprints, it stands for those of a file that lists none
 
 
@@ -30,21 +31,37 @@ def model_file(path: Path | str) -> Path:
 
 
 def read_about(path: Path | str) -> dict[str, Any]:
-    """Its format's version, recipe, backbone's revision and notes."""
+    """Its format's version, recipe, backbone's revision and notes. Damaged bytes are refused."""
     from safetensors import SafetensorError, safe_open  # serving an export does without it
 
     path = model_file(path)
     try:
         with safe_open(path, "numpy") as file:
             about = json.loads(file.metadata()["emph"])
-            if about["format_version"] <= FORMAT_VERSION:
-                return about
+        if about["format_version"] <= FORMAT_VERSION:
+            if "checksum" in about and about["checksum"] != _checksum(path, about["checksum"]):
+                raise EmphError(f"{path} is damaged: its bytes changed after it was saved.")
+            return about
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise EmphError(f"{path} is damaged, or is not a model that `emph train` saved.") from error
     raise EmphError(
         f"The model {path} has format {about['format_version']}, "
         f"and this release reads up to {FORMAT_VERSION}. Upgrade emph-utils."
     )
+
+
+def _checksum(path: Path, stored: str) -> str:
+    with path.open("rb") as file:
+        size = file.read(8)
+        header = size + file.read(int.from_bytes(size, "little"))
+        digest = hashlib.sha256(header.replace(str.encode(stored), _BLANK.encode(), 1))
+        return hashlib.file_digest(file, lambda: digest).hexdigest()
+
+
+def sealed(about: dict[str, Any], serialise: Callable[[dict[str, str]], bytes]) -> bytes:
+    """A model's bytes with their checksum. `serialise` puts metadata with the tensors."""
+    data = serialise({"emph": json.dumps({"checksum": _BLANK, **about})})
+    return data.replace(_BLANK.encode(), hashlib.sha256(data).hexdigest().encode(), 1)
 
 
 def read_recipe(path: Path | str) -> Recipe:

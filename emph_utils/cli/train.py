@@ -6,7 +6,7 @@ from pathlib import Path
 
 from emph_utils.cli.arguments import Commands, add_encoding, add_m, whole_number
 from emph_utils.errors import EmphError
-from emph_utils.recipes import ADAPTER, BEST, ERNIE, FPAI, MAX_EPOCHS
+from emph_utils.recipes import BEST, DEFAULT, ERNIE, FPAI, MAX_EPOCHS
 
 _RECIPES = {"fpai": FPAI, "ernie": ERNIE, "best": BEST}
 
@@ -30,7 +30,7 @@ def add_to(commands: Commands) -> ArgumentParser:
         metavar="default|DIR",
         help="go on from a trained model, by its recipe (default: start from the backbone)",
     )
-    add("--recipe", choices=_RECIPES, help="default: the shipped model's, a small adapter")
+    add("--recipe", choices=_RECIPES, help="default: a small adapter, like the shipped model")
     add(
         "--backbone",
         metavar="NAME",
@@ -39,6 +39,7 @@ def add_to(commands: Commands) -> ArgumentParser:
     add("--epochs", type=whole_number(1, MAX_EPOCHS), metavar="N", help="default: the recipe's")
     add("--seed", type=whole_number(0, 2**32 - 1), default=0, metavar="N", help="default: 0")
     add_m(parser)
+    parser.set_defaults(m=None)  # bold input has its own
     add("--overwrite", action="store_true", help="replace a model that is already in DIR")
     add_encoding(parser)
     return parser
@@ -50,7 +51,7 @@ def run(a: Namespace) -> None:
 
     if a.start is not None and (a.recipe or a.backbone):
         raise EmphError("--from keeps its model's recipe, so leave out --recipe and --backbone")
-    recipe = _RECIPES.get(a.recipe, ADAPTER)
+    recipe = _RECIPES.get(a.recipe, DEFAULT)
     score = train_file(
         a.files,
         a.out,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from emph_utils.errors import EmphError
+from emph_utils.errors import BackboneUnavailableError, EmphError
 from emph_utils.model._kernels import accelerate
 from emph_utils.model.batch import Batch
 from emph_utils.model.encoder import add_adapters, layers_read
@@ -43,6 +43,15 @@ class PaddedEncoder(nn.Module):
         accelerate(backbone)
 
         layers = layers_of(backbone, self.config.num_hidden_layers)
+        self.final_norm: str | None = None
+        try:
+            self._probe(layers)
+        except (
+            Exception
+        ) as error:  # a model that needs pictures, or a language, fails in its own way
+            raise BackboneUnavailableError(
+                f"The backbone {recipe.backbone} cannot be run on text alone: {error}"
+            ) from error
         top = max(self.read)
         tunes_all = recipe.tuned_layers is None
         if not layers:  # they may share their weights
@@ -65,6 +74,32 @@ class PaddedEncoder(nn.Module):
         for unread in filter(None, [*layers[top:], getattr(backbone, "pooler", None)]):
             unread.requires_grad_(False)
 
+    @torch.no_grad()
+    def _probe(self, layers: list[nn.Module]) -> None:
+        """Run a few tokens, to learn two things that no config says.
+
+        A pre-norm encoder normalises only its last state, by a module of any name, and the states
+        below can be a thousand times as large. And some encoders, such as FNet, read their padding.
+        """
+        inside = {module for layer in layers for module in layer.modules()}
+        norms = {
+            module: name
+            for name, module in self.model.named_modules()
+            if layers and "Norm" in type(module).__name__ and module not in inside
+        }
+        outputs: dict[nn.Module, Tensor] = {}
+        hooks = [n.register_forward_hook(lambda n, _, out: outputs.update({n: out})) for n in norms]
+        ids, length = torch.arange(5, 21)[None], 8
+        types = torch.zeros_like(ids)
+        alone = self._run(ids[:, :length], types[:, :length]).last_hidden_state
+        for hook in hooks:
+            hook.remove()
+        self.final_norm = next((norms[n] for n, out in outputs.items() if out is alone), None)
+        padded = self._run(ids, types, (ids < ids[0, length]).long()).last_hidden_state
+        self._reads_padding = bool(
+            (padded[:, :length] - alone).abs().max() > 1e-4 * alone.abs().max()
+        )
+
     def tune_only_rows(self, ids: Iterable[int]) -> None:
         """Nothing: the whole embedding table learns, if any of it does."""
 
@@ -75,17 +110,19 @@ class PaddedEncoder(nn.Module):
             layer.train(mode)
         return self
 
-    def rectangle(self, ids: Tensor, types: Tensor, mask: Tensor | None = None) -> list[Tensor]:
-        """The states that the recipe reads, each (B × L, hidden), from ids of shape (B, L)."""
+    def _run(self, ids: Tensor, types: Tensor, mask: Tensor | None = None) -> Any:
         inputs = {
             "input_ids": ids,
             "attention_mask": torch.ones_like(ids) if mask is None else mask,
         }
         if self._has_types and getattr(self.config, "type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = types
-        output = self.model(**inputs, output_hidden_states=True)
-        # ModernBERT normalises only its last state, and the ones below it run into the thousands.
-        norm = getattr(self.model, "final_norm", nn.Identity())
+        return self.model(**inputs, output_hidden_states=True)
+
+    def rectangle(self, ids: Tensor, types: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+        """The states that the recipe reads, each (B × L, hidden), from ids of shape (B, L)."""
+        output = self._run(ids, types, mask)
+        norm = self.model.get_submodule(self.final_norm) if self.final_norm else nn.Identity()
         last = self.config.num_hidden_layers
         states = [
             output.last_hidden_state if n == last else norm(output.hidden_states[n])
@@ -95,6 +132,10 @@ class PaddedEncoder(nn.Module):
 
     def forward(self, batch: Batch, frozen: None = None, words_only: bool = False) -> list[Tensor]:
         """The states that the recipe reads, each (T, hidden)."""
+        if self._reads_padding:
+            lengths = [len(sentence.ids) for sentence in batch.sentences]
+            rows = batch.ids[None].split(lengths, 1), batch.types[None].split(lengths, 1)
+            return [torch.cat(parts) for parts in zip(*map(self.rectangle, *rows), strict=True)]
         grid, padding = batch.token_grid, getattr(self.config, "pad_token_id", None) or 0
         ids = batch.ids[grid.index].masked_fill(~grid.filled, padding)
         states = self.rectangle(ids, batch.types[grid.index], grid.filled.long())

@@ -25,8 +25,11 @@ def save_state(path: Path, state: dict[str, Any], device: torch.device) -> None:
         print(f"Training goes on, but this epoch was not saved: {error}", file=sys.stderr)
 
 
-def load_state(path: Path, device: torch.device) -> dict[str, Any] | None:
-    """What `save_state` wrote, on the CPU, with the streams put back. None if there is none."""
+def load_state(path: Path, device: torch.device, revision: str | None) -> dict[str, Any] | None:
+    """What `save_state` wrote, on the CPU, with the streams put back.
+
+    None if there is none, or it was trained on another `revision` of the backbone.
+    """
     if not path.is_file():
         return None
     try:
@@ -43,6 +46,10 @@ def load_state(path: Path, device: torch.device) -> dict[str, Any] | None:
             f"The unfinished run {path} has format {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade emph-utils, or delete the file to start the run again."
         )
+    if (before := state.get("backbone_revision", revision)) != revision:
+        change = f"its backbone has changed from revision {before} to {revision}"
+        print(f"{path} cannot be resumed: {change}. Its run starts again.", file=sys.stderr)
+        return None
     torch.set_rng_state(state["streams"]["cpu"])
     if device.type != "cpu" and device.type in state["streams"]:
         torch.get_device_module(device).set_rng_state(state["streams"][device.type], device)

@@ -1,5 +1,6 @@
 """Loading pretrained encoders and their tokenizers, quietly, by name or from a folder."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,9 @@ from emph_utils.model.puzzle import Tokenizer
 __all__ = ["load_tokenizer"]
 
 ARCHITECTURES = ("bert", "roberta", "xlm-roberta", "albert", "ernie")  # these take the packed path
+_FOLDER = "sha256:"  # starts a folder's revision
+_MODEL_FILES = ("config.json", "model*.safetensors", "pytorch_model*.bin")
+_TOKENIZER_FILES = ("tokenizer*.json", "vocab.*", "merges.txt", "*.model")
 _downloaded: set[tuple[str, str | None]] = set()
 
 # Or a repository with only .bin weights would start a thread that asks the hub to convert them.
@@ -37,7 +41,7 @@ def _loading(name: str) -> Iterator[None]:
     logging.disable_progress_bar()
     try:
         yield
-    except (OSError, ValueError, ImportError) as error:
+    except Exception as error:  # the hub's checks and tokenizers raise nothing more specific
         cause = str(error).strip().partition("\n")[0]
         raise BackboneUnavailableError(f"Cannot load the backbone {name}: {cause}") from error
     finally:
@@ -48,14 +52,40 @@ def _loading(name: str) -> Iterator[None]:
 
 
 def backbone_revision(name: str, revision: str | None = None) -> str | None:
-    """The hub commit that this process uses for a backbone; None for a folder."""
-    return None if Path(name).is_dir() else _hub_commit(name, revision)
+    """The hub commit that this process uses for a backbone, or a hash of its folder's files.
+
+    `revision` is the one that a saved model was trained on.
+    """
+    folder, was_folder = Path(name), (revision or "").startswith(_FOLDER)
+    if not (folder.is_dir() or was_folder):
+        return _hub_commit(name, revision)
+    with _loading(name):
+        files = {path for each in (*_MODEL_FILES, *_TOKENIZER_FILES) for path in folder.glob(each)}
+        digests = (_digest(path.resolve(), path.stat().st_ctime_ns) for path in sorted(files))
+        found = _FOLDER + hashlib.sha256(b"".join(digests)).hexdigest()
+        if was_folder and found != revision:
+            fault = "its weights, config or tokenizer changed" if files else "it was moved"
+            raise ValueError(f"{fault} since the model was trained. Put it back, or train again.")
+    return found
+
+
+@cache
+def _digest(path: Path, changed: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def is_at_hand(name: str, revision: str | None) -> bool:
+    """Whether a backbone's weights need no download."""
+    return Path(name).is_dir() or isinstance(
+        try_to_load_from_cache(name, "model.safetensors", revision=revision), str
+    )
 
 
 @cache
 def _hub_commit(name: str, revision: str | None) -> str | None:
     with _loading(name):
-        AutoConfig.from_pretrained(name, revision=revision)
+        AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
     config = try_to_load_from_cache(name, "config.json", revision=revision)
     return Path(config).parent.name if isinstance(config, str) else revision
 
@@ -64,15 +94,20 @@ def load_config(name: str, revision: str | None = None) -> Any:
     """The backbone's configuration, without its weights."""
     commit = backbone_revision(name, revision)
     with _loading(name):
-        return AutoConfig.from_pretrained(name, revision=commit, local_files_only=True)
+        return AutoConfig.from_pretrained(
+            name, revision=commit, local_files_only=True, trust_remote_code=False
+        )
+
+
+def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
+    """The backbone's tokenizer, loaded once."""
+    return _tokenizer(name, backbone_revision(name, revision))
 
 
 @cache
-def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
-    """The backbone's tokenizer, loaded once."""
-    commit = backbone_revision(name, revision)
+def _tokenizer(name: str, commit: str | None) -> Tokenizer:
     with _loading(name):
-        tokenizer = AutoTokenizer.from_pretrained(name, revision=commit)
+        tokenizer = AutoTokenizer.from_pretrained(name, revision=commit, trust_remote_code=False)
         # Without its files, transformers makes one that reads every word as unknown.
         if tokenizer.vocab_size <= len(tokenizer.all_special_ids) + 1:
             raise ValueError("its tokenizer's files are missing, such as tokenizer.json")
@@ -89,6 +124,16 @@ def _is_encoder(config: Any) -> bool:
     return not config.is_encoder_decoder and (encodes or not decodes)
 
 
+def require_its_positions(name: str, config: Any) -> None:
+    """Refuse to train on a BERT whose relative positions transformers 5 drops in silence."""
+    kind = str(getattr(config, "position_embedding_type", None))
+    if kind.startswith("relative_key"):
+        raise BackboneUnavailableError(
+            f"Cannot train on the backbone {name}: transformers no longer has its "
+            f"position_embedding_type, {kind}, and would drop those weights."
+        )
+
+
 def load_backbone(name: str, revision: str | None = None) -> Any:
     """The stock transformers model, in float32, with eager attention."""
     config, commit = load_config(name, revision), backbone_revision(name, revision)
@@ -101,6 +146,7 @@ def load_backbone(name: str, revision: str | None = None) -> Any:
                 name,
                 revision=commit,
                 local_files_only=(name, commit) in _downloaded,
+                trust_remote_code=False,  # or it would ask, and read the answer from the texts
                 dtype=torch.float32,
                 attn_implementation="eager",
                 output_loading_info=True,

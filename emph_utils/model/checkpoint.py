@@ -1,8 +1,8 @@
 """A saved model: its recipe, its backbone's revision and what training changed, in one file."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,10 @@ from emph_utils._io.saved import (
     read_about,
     read_fingerprints,
     read_recipe,
+    sealed,
 )
 from emph_utils.errors import EmphError
+from emph_utils.model._padded import PaddedEncoder
 from emph_utils.model.encoder import ADAPTER_SCALE
 from emph_utils.model.network import Network
 from emph_utils.recipes import Head
@@ -48,7 +50,7 @@ def save_model(network: Network, path: Path, notes: Mapping[str, Any] | None = N
         "trained_on": sorted(network.seen),
         "notes": dict(notes or {}),
     }
-    write_atomically(path, save(tensors, {"emph": json.dumps(about)}))
+    write_atomically(path, sealed(about, partial(save, tensors)))
 
 
 def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -77,6 +79,10 @@ def load_model(path: Path, head: Head | None = None) -> Network:
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random stream
         network = Network(plain, about["backbone_revision"])
     network.requires_grad_(False)
+    encoder: Any = network.encoder
+    if "checksum" not in about and isinstance(encoder, PaddedEncoder):
+        # Such a file was trained with the last norm only where it has this name.
+        encoder.final_norm = "final_norm" if hasattr(encoder.model, "final_norm") else None
     network.recipe, network.seen = recipe, read_fingerprints(path)
     _load_head(network, tensors, path)
     try:

@@ -43,12 +43,14 @@ class Network(nn.Module):
             backbone = load_backbone(recipe.backbone, revision)
         self.revision = backbone_revision(recipe.backbone, revision)
         tokenizer = load_tokenizer(recipe.backbone, revision)
-        if tokenizer.vocab_size > backbone.config.vocab_size:
+        embeddings = backbone.config.vocab_size
+        self.input_format = InputFormat(tokenizer, recipe.query, recipe.pair_format, embeddings)
+        frame = self.input_format.encode([""]).ids  # the special tokens, any query, and "unknown"
+        if max(tokenizer.vocab_size - 1, *frame) >= embeddings:
             raise BackboneUnavailableError(
                 f"Cannot load the backbone {recipe.backbone}: its tokenizer is another model's, "
-                f"with {tokenizer.vocab_size} tokens for {backbone.config.vocab_size} embeddings"
+                f"with {len(tokenizer)} tokens for {embeddings} embeddings"
             )
-        self.input_format = InputFormat(tokenizer, recipe.query, recipe.pair_format)
         self.head = (OwnHead if recipe.head else Head)(recipe, backbone.config.hidden_size)
         kind: Any = Encoder if backbone.config.model_type in ARCHITECTURES else PaddedEncoder
         self.encoder: Encoder = kind(backbone, recipe)

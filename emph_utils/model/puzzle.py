@@ -79,8 +79,13 @@ class InputFormat:
     """Puts a sentence's subwords between the tokenizer's special tokens, after any query."""
 
     def __init__(
-        self, tokenizer: Tokenizer, query: str | None = None, pair_format: str = "tokenizer"
+        self,
+        tokenizer: Tokenizer,
+        query: str | None = None,
+        pair_format: str = "tokenizer",
+        embeddings: int | None = None,
     ) -> None:
+        """A token that was added to the tokenizer, beyond the model's `embeddings`, is unknown."""
         self.tokenizer = tokenizer
         # The tokenizer lays out a stand-in sentence once; real ones take its place.
         texts = (query, "a") if query else ("a",)
@@ -93,8 +98,9 @@ class InputFormat:
                 raise EmphError('A recipe\'s pair_format="paper" needs a start token such as <s>.')
             first_segment = trial.sequence_ids().index(None, 1) + 1  # <s> A </s>
             before = [*tokens[:first_segment], (tokenizer.cls_token_id, kind)]
-        unknown, special = tokenizer.unk_token_id or 0, sorted(tokenizer.all_special_ids)
-        self._layout = Layout(before, after, kind, unknown, special)
+        added = range(embeddings or len(tokenizer), len(tokenizer))
+        special = sorted({*tokenizer.all_special_ids, *added})
+        self._layout = Layout(before, after, kind, tokenizer.unk_token_id or 0, special)
 
     def encode(self, words: Sequence[str]) -> Encoded:
         """The whole input for these words, each of which gets at least one token."""

@@ -27,6 +27,7 @@ from emph_utils.model._device import (
 )
 from emph_utils.model._resume import load_state, save_state
 from emph_utils.model.augment import augment, own_augment
+from emph_utils.model.backbones import require_its_positions
 from emph_utils.model.batch import pack
 from emph_utils.model.checkpoint import continue_from
 from emph_utils.model.losses import recipe_loss
@@ -138,6 +139,12 @@ def _draw_epochs(network: Network, sentences: Sequence[Sentence], seed: int) -> 
     return epochs
 
 
+def _start_at_mean(network: Network, examples: Sequence[Example]) -> None:
+    mean = torch.tensor(np.concatenate([targets for _, targets in examples]).mean())
+    name = "position_bias" if network.recipe.position_bias else "output.bias"
+    torch.nn.init.constant_(network.head.get_parameter(name), mean.logit(eps=1e-3).item())
+
+
 def _diverged(recipe: Recipe, what: str) -> EmphError:
     suspects = [f"the {part}" for part in (recipe.head, recipe.loss) if isinstance(part, OwnPart)]
     if not suspects:
@@ -174,6 +181,7 @@ def _snapshot(
         **{name: getattr(training, name) for name in _LOGS},
         "held_out_predictions": predictions,
         "seconds": seconds,
+        "backbone_revision": network.revision,
         "weights": network.trained_tensors(),
         "cache": network.cache,
         "optimizer": schedule.optimizer.state_dict(),
@@ -183,7 +191,7 @@ def _snapshot(
 
 def _resume(training: Training, schedule: LambdaLR, path: Path) -> None:
     network = training.network
-    state = load_state(path, network.device)
+    state = load_state(path, network.device, network.revision)
     if state is None:
         return
     for name in _LOGS:
@@ -228,6 +236,7 @@ def train(
     torch.manual_seed(seed)
     revision = read_about(start_from)["backbone_revision"] if start_from else None
     network = Network(recipe, revision, precision)
+    require_its_positions(recipe.backbone, network.encoder.config)
     changed = continue_from(network, start_from) if start_from else []
     network.seen = {
         *map(fingerprint, sentences),
@@ -235,6 +244,8 @@ def train(
     }
     network.cache = {} if cache is None else cache
     epochs = _draw_epochs(network, sentences, seed)
+    if recipe.start_at_mean and not start_from:
+        _start_at_mean(network, epochs[0])
     inputs = {encoded for examples in epochs for encoded, _ in examples}
     network.encoder.tune_only_rows([*changed, *(token for each in inputs for token in each.ids)])
     held_out_examples = [make_example(network, sentence) for sentence in held_out]

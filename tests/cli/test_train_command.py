@@ -1,5 +1,6 @@
 """`emph train` as a user meets it."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,25 +8,35 @@ import pytest
 import torch
 from tiny import planted
 
-from emph_utils import Emphasizer, EmphError
+from emph_utils import Emphasizer, EmphError, paths
 from emph_utils._io.saved import read_recipe
 from emph_utils.cli import main
 from emph_utils.formats import write_submission
 from emph_utils.metrics import score
-from emph_utils.model import training
-from emph_utils.model.checkpoint import read_model
-from emph_utils.recipes import ADAPTER, BEST, FPAI, Recipe
+from emph_utils.model import backbones, training
+from emph_utils.model.checkpoint import read_model, save_model
+from emph_utils.recipes import BEST, DEFAULT, FPAI, Recipe
 from emph_utils.sentence import Sentence
-from emph_utils.trainer import hold_out
+from emph_utils.trainer import hold_out, train_file
 
 SENTENCES = list(planted(40))
 MODEL = Path("out/model.safetensors")
 
 
+@pytest.fixture(scope="module")
+def shipped(tiny_backbone, tmp_path_factory):
+    """A stand-in for the shipped model. It knows the pattern from other sentences."""
+    path = tmp_path_factory.mktemp("shipped") / "default.safetensors"
+    recipe = Recipe(backbone=tiny_backbone(), learning_rate=1e-2, epochs=6)
+    save_model(training.train(recipe, planted(200)[40:]).network, path)
+    return path
+
+
 @pytest.fixture
-def train(tiny_backbone, tmp_path, monkeypatch, capsys):
+def train(shipped, tiny_backbone, tmp_path, monkeypatch, capsys):
     """train(*options) is what the command prints, as (stdout, stderr)."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(paths, "DEFAULT_MODEL", shipped)
     write_submission(Path("in.txt"), SENTENCES, [sentence.gold for sentence in SENTENCES])
 
     def run(*options, status=0, files=("in.txt",)):
@@ -57,7 +68,7 @@ def score_of_saved_model():
 
 def test_the_default_recipe_reports_the_saved_models_score(train):
     assert train().out == f"held-out score {score_of_saved_model():.6f}\n"
-    assert read_model(MODEL)[0]["recipe"]["adapter_rank"] == ADAPTER.adapter_rank
+    assert replace(read_recipe(MODEL), backbone=DEFAULT.backbone, epochs=3) == DEFAULT
     assert list(Path("out").iterdir()) == [MODEL]
 
 
@@ -218,3 +229,46 @@ def test_bold_examples_teach_a_new_rule(train, capsys):
     Path("style.md").write_text("\n".join(marked))
     assert main(["train", "style.md", "--input", "bold", "--from", "out", "--out", "next"]) == 0
     assert Emphasizer.load("next").predict("the sale shop is", top=1)[0].words[2].emphasized
+
+
+def test_an_exports_or_the_backbones_folder_is_never_written_to(train, tiny_backbone):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "export_format_1", "out")
+    assert "out is an export" in train("--overwrite", status=1).err
+    assert not MODEL.exists()
+    shutil.copytree(tiny_backbone(), "mine")
+    err = train("--backbone", "mine", "--out", "./mine", "--overwrite", status=1).err
+    assert "mine holds the backbone" in err
+
+
+def test_a_training_that_collapses_fails_with_the_cause(train, tiny_backbone):
+    recipe = Recipe(backbone=tiny_backbone(), learning_rate=1.0, batch_size=4, epochs=12)
+    with pytest.raises(EmphError, match=r"collapsed to a constant.* 108 steps.*too high a rate"):
+        train_file("in.txt", "out", recipe)
+    assert not Path("out").exists()
+
+
+def test_a_model_that_loses_says_so(train):
+    err = train().err
+    assert "The shipped model's: 1.0000" in err
+    assert "loses to the word prior and to the shipped model" in err and "--from default" in err
+    assert "loses" not in train("--epochs", "40", "--overwrite").err
+
+
+def test_the_shipped_model_is_no_rival_on_its_own_sentences_or_for_a_download(train, monkeypatch):
+    seen = planted(50)[40:]
+    write_submission(Path("dev.txt"), seen, [sentence.gold for sentence in seen])
+    assert "shipped model: it trained on 10 of these" in train("--dev", "dev.txt").err
+    monkeypatch.setattr(backbones, "is_at_hand", lambda *_: False)
+    assert "shipped model: that would download" in train("--overwrite").err
+
+
+@pytest.mark.parametrize(
+    ("ending", "options", "ms"),
+    [("**is**", [], [1]), ("**is at**", [], [1, 2]), ("**is**", ["--m", "1,2,3,4"], [1, 2, 3, 4])],
+)
+def test_bold_input_is_scored_where_its_labels_can_tell(train, ending, options, ms):
+    plain = [sentence.text for sentence in SENTENCES]
+    Path("style.md").write_text("\n".join([*plain, *(f"{text} {ending}" for text in plain[:10])]))
+    train("--input", "bold", *options, files=("style.md",))
+    notes = read_model(MODEL)[0]["notes"]
+    assert (notes["ms"], notes["held_out"], notes["sentences"]) == (ms, 1, 49)

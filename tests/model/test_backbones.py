@@ -1,6 +1,7 @@
 """A damaged backbone is refused by name, and a sound one costs few calls to the hub."""
 
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -11,12 +12,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+import sentencepiece
 import torch
 from safetensors.torch import load_file, save_file
-from tiny import ARCHITECTURES
+from tiny import ARCHITECTURES, planted
+from transformers import AutoTokenizer
 
 from emph_utils.errors import BackboneUnavailableError
 from emph_utils.model.network import Network
+from emph_utils.model.training import train
 from emph_utils.recipes import Recipe
 
 COMMIT = "c0ffee" * 6 + "abcd"
@@ -25,6 +29,10 @@ COMMIT = "c0ffee" * 6 + "abcd"
 @pytest.fixture
 def copy(tiny_backbone, tmp_path):
     return lambda kind="roberta": Path(shutil.copytree(tiny_backbone(kind), tmp_path / "mine"))
+
+
+def edit(path, change):
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
 
 
 def refusal(folder):
@@ -38,8 +46,7 @@ def refusal(folder):
 )
 def test_weights_that_do_not_match_the_config(copy, change):
     folder = copy()
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | change))
+    edit(folder / "config.json", change)
     assert "weights do not match" in refusal(folder)
 
 
@@ -69,6 +76,69 @@ def test_a_folder_without_tokenizer_files(copy, architecture):
     for path in folder.glob("tokenizer*"):
         path.unlink()
     assert "tokenizer" in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("kind", "file", "change"),
+    [
+        ("bert", "config", {"model_type": "own", "auto_map": {"AutoConfig": "own.Own"}}),
+        ("bert", "config", {"model_type": "blip_text_model", "auto_map": {"AutoModel": "own.Own"}}),
+        (
+            "eurobert",
+            "tokenizer_config",
+            {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": [None, "own.Own"]}},
+        ),
+    ],
+)
+def test_its_own_code_is_never_offered(copy, monkeypatch, capsys, kind, file, change):
+    folder = copy(kind)
+    (folder / "own.py").write_text("")
+    edit(folder / f"{file}.json", change)
+    monkeypatch.setattr(sys, "stdin", io.StringIO("No\n"))
+    assert "custom code" in refusal(folder)
+    assert (sys.stdin.read(), capsys.readouterr().out) == ("No\n", "")
+
+
+def test_a_mistyped_field_is_named(copy):
+    folder = copy()
+    edit(folder / "config.json", {"hidden_size": "16"})
+    assert "hidden_size" in refusal(folder)
+
+
+def test_relative_positions_that_would_be_dropped_are_refused(copy):
+    folder = copy("bert")
+    edit(folder / "config.json", {"position_embedding_type": "relative_key_query"})
+    with pytest.raises(BackboneUnavailableError, match=r"mine: .*relative_key_query"):
+        train(Recipe(backbone=folder), planted(4))
+
+
+def test_an_added_token_without_an_embedding_is_unknown(copy):
+    folder = copy()
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["bagel"])
+    tokenizer.save_pretrained(folder)
+    network = Network(Recipe(backbone=folder))
+    assert network.encode(["bagel"]).ids == (0, tokenizer.unk_token_id, 2)
+    with pytest.raises(BackboneUnavailableError, match="its tokenizer is another model's"):
+        Network(Recipe(backbone=folder, query="bagel"))
+
+
+def test_a_tokenizer_that_is_only_a_sentencepiece_file(copy):
+    folder = copy("deberta-v2")
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    special = {"pad_piece": "[PAD]", "bos_piece": "[CLS]", "eos_piece": "[SEP]"}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=(sentence.text for sentence in planted(40)),
+        model_prefix=folder / "spm",
+        vocab_size=32,
+        pad_id=0,
+        unk_id=3,
+        unk_piece="[UNK]",
+        **special,
+    )
+    pieces = sentencepiece.SentencePieceProcessor(str(folder / "spm.model")).encode("the sale")
+    assert Network(Recipe(backbone=folder)).encode(["the", "sale"]).ids == (1, *pieces, 2)
 
 
 class Hub(BaseHTTPRequestHandler):

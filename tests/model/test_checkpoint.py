@@ -10,7 +10,7 @@ import pytest
 from safetensors.torch import save_file
 from tiny import ARCHITECTURES, planted
 
-from emph_utils._io.saved import MODEL_FILE
+from emph_utils._io.saved import MODEL_FILE, trained_on
 from emph_utils.errors import EmphError
 from emph_utils.model.checkpoint import load_model, read_model, save_model
 from emph_utils.model.training import train
@@ -73,6 +73,7 @@ def test_notes_are_kept(saved):
 )
 def test_a_model_that_cannot_be_read_whole_is_refused(saved, change, message):
     about, tensors = read_model(saved)
+    del about["checksum"]
     change(about, tensors)
     save_file(tensors, saved.with_name("changed"), {"emph": json.dumps(about)})
     with pytest.raises(EmphError, match=message):
@@ -87,6 +88,39 @@ def test_missing_cut_and_foreign_files_are_named(saved, tmp_path):
     for name in ("foreign", "cut"):
         with pytest.raises(EmphError, match=f"{name} is damaged"):
             load_model(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[:-1] + bytes([data[-1] ^ 1]),
+        lambda data: data.replace(b"the shop", b"the ship"),
+    ],
+    ids=["a weight", "the recipe"],
+)
+def test_one_changed_byte_is_refused(saved, damage):
+    saved.write_bytes(damage(saved.read_bytes()))
+    for read in (load_model, lambda path: trained_on(path, [])):
+        with pytest.raises(EmphError, match=f"{MODEL_FILE} is damaged"):
+            read(saved)
+
+
+def test_a_folder_that_changed_under_a_model_is_refused(tiny_backbone, tmp_path):
+    folder, model = Path(shutil.copytree(tiny_backbone(), tmp_path / "mine")), tmp_path / "model"
+    network = train(replace(BASE, backbone=folder, tuned_layers=1), planted(8)).network
+    weights = folder / "model.safetensors"
+    original = weights.read_bytes()
+    weights.write_bytes(original[:-4] + bytes(4))  # while it trained
+    save_model(network, model)
+    for use in (load_model, lambda path: train(network.recipe, planted(8), start_from=path)):
+        with pytest.raises(EmphError, match=r"backbone .*mine: its weights.* changed"):
+            use(model)
+    weights.write_bytes(original)
+    (folder / "README.md").write_text("Notes change nothing.")
+    np.testing.assert_allclose(scores(load_model(model)), scores(network), atol=1e-5)
+    folder.rename(tmp_path / "elsewhere")
+    with pytest.raises(EmphError, match=r"backbone .*mine: it was moved"):
+        load_model(model)
 
 
 def test_a_format_1_model_still_opens_whole(tiny_backbone, tmp_path, monkeypatch):

@@ -1,17 +1,19 @@
 """Encoders that take the padded path: tiny random ones, and two real ones."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 from tiny import OTHERS, planted
 
 from emph_utils.errors import EmphError
 from emph_utils.model import _padded
 from emph_utils.model.backbones import load_backbone, load_tokenizer
 from emph_utils.model.batch import pack
-from emph_utils.model.checkpoint import load_model, save_model
+from emph_utils.model.checkpoint import load_model, read_model, save_model
 from emph_utils.model.network import Network
 from emph_utils.model.training import train
 from emph_utils.recipes import ADAPTER, Recipe
@@ -33,7 +35,7 @@ def check_it_learns_saves_and_loads(recipe, path):
     np.testing.assert_allclose(np.concatenate(scores), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("architecture", OTHERS)
+@pytest.mark.parametrize("architecture", [*OTHERS, "fnet", "convbert"])  # two that read padding
 def test_states_equal_the_stock_models_on_each_sentence_alone(tiny_backbone, architecture):
     folder = tiny_backbone(architecture)
     network, stock = Network(Recipe(backbone=folder)), load_backbone(folder)
@@ -58,6 +60,42 @@ def test_a_tiny_one_learns_saves_and_loads(tiny_backbone, tmp_path, architecture
 )
 def test_a_real_one_learns_by_the_default_recipe(tmp_path, name):
     check_it_learns_saves_and_loads(replace(ADAPTER, backbone=name, epochs=2), tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "norm"),
+    [
+        ("modernbert", "final_norm"),
+        ("eurobert", "norm"),
+        ("megatron-bert", "encoder.ln"),
+        ("roberta-prelayernorm", "LayerNorm"),
+        ("deberta-v2", None),
+        ("xlm", None),
+    ],
+)
+def test_a_pre_norm_encoders_lower_states_get_its_last_norm(tiny_backbone, architecture, norm):
+    folder = tiny_backbone(architecture)
+    network, stock = Network(Recipe(backbone=folder, layers=(3,))), load_backbone(folder)
+    batch = pack([network.encode(["the", "sale"])])
+    state = stock(batch.ids[None], output_hidden_states=True).hidden_states[3][0]
+    expected = stock.get_submodule(norm)(state) if norm else state
+    torch.testing.assert_close(network.encoder(batch)[0], expected)
+
+
+def test_a_file_without_a_checksum_keeps_the_states_that_it_learned_from(tiny_backbone, tmp_path):
+    network = Network(Recipe(backbone=tiny_backbone("eurobert"), layers=(3,)))
+    network.encoder.final_norm = None
+    save_model(network, tmp_path / "model")
+    about, tensors = read_model(tmp_path / "model")
+    del about["checksum"]
+    save_file(tensors, tmp_path / "old", {"emph": json.dumps(about)})
+    words = [network.encode(["the", "sale"])]
+    np.testing.assert_allclose(load_model(tmp_path / "old").predict(words), network.predict(words))
+
+
+def test_an_encoder_that_needs_more_than_text_is_refused(tiny_backbone):
+    with pytest.raises(EmphError, match=r"cannot be run on text alone: .*language"):
+        Network(Recipe(backbone=tiny_backbone("xmod")))
 
 
 def test_only_the_tuned_layers_learn_or_drop_out(tiny_backbone):

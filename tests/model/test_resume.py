@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from tiny import planted
 
 from emph_utils.errors import EmphError
-from emph_utils.model import _resume, training
+from emph_utils.model import _resume, network, training
 from emph_utils.recipes import Recipe
 from emph_utils.sentence import Sentence
 from emph_utils.study._runner import execute
@@ -114,6 +115,25 @@ def test_a_damaged_state_is_named_and_the_run_starts_again(make_run, tmp_path, c
     path.write_bytes(damage(path.read_bytes()))
     assert_same(resume(run, store)[0], execute.execute(run))
     assert f"{path} is damaged" in capsys.readouterr().err
+
+
+def test_a_run_starts_again_on_another_revision(make_run, tmp_path, monkeypatch, capsys):
+    run, store = make_run(), Store(tmp_path)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(network, "backbone_revision", lambda *_: "c0ffee")
+        kill(run, store, after_steps=4)
+    resumed, steps = resume(run, store)
+    assert steps == 12 and "changed from revision c0ffee" in capsys.readouterr().err
+    assert_same(resumed, execute.execute(run))
+
+
+def test_a_state_that_names_no_revision_is_resumed(make_run, tmp_path):
+    run, store = make_run(), Store(tmp_path)
+    kill(run, store, after_steps=4)
+    state = torch.load(store.state_file(run))
+    del state["backbone_revision"]
+    torch.save(state, store.state_file(run))
+    assert resume(run, store)[1] == 9
 
 
 def test_a_newer_format_is_refused(make_run, tmp_path, monkeypatch):

@@ -117,6 +117,14 @@ def test_early_stopping_waits_its_patience_and_keeps_the_best_weights(small, mon
     assert np.array_equal(np.concatenate(again), np.concatenate(result.held_out_predictions[1]))
 
 
+@pytest.mark.parametrize("name", ["output.bias", "position_bias"])
+def test_the_output_can_start_at_the_mean_label(small, name):
+    fields = {"position_bias": name == "position_bias", "learning_rate": 1e-9, "epochs": 1}
+    one_in_four = [Sentence(("the", "sale", "of", "our"), (0.0, 1.0, 0.0, 0.0))]
+    head = train(small(ERNIE, start_at_mean=True, **fields), one_in_four).network.head
+    assert head.get_parameter(name).sigmoid().detach().numpy() == pytest.approx(0.25)
+
+
 def test_a_nan_loss_is_an_error(small):
     with pytest.raises(EmphError, match=r"NaN.*learning rate"):
         train(small(ERNIE, learning_rate=1e30), TRAIN)
