@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 from emph_utils._io import labels
 from emph_utils._io.decoding import read_lines
 from emph_utils._io.files import file_name, write_atomically
-from emph_utils._io.rows import Row, holds, quoted
+from emph_utils._io.rows import TAGS, Cells, holds, quoted
 from emph_utils._io.table import Table
 from emph_utils.errors import EmphError
 from emph_utils.metrics import Scores
@@ -16,7 +17,7 @@ from emph_utils.sentence import Sentence, composed
 __all__ = ["read_predictions", "read_sentences", "write_submission"]
 
 _POS = re.compile(r"[^a-z\d|]++")
-_LABEL = re.compile(r"[^a-z\d]++|[BI]-\w++|[01]|\d*+[.,]\d++")  # not a number such as 2
+_LABEL = re.compile(rf"[^a-z\d]++|{TAGS.pattern}|[01]|\d*+[.,]\d++")  # not a number such as 2
 _POS_HEADING = "[ux]?pos(tags?)?|partofspeech"
 
 
@@ -28,19 +29,17 @@ def read_sentences(path: Path | str, *, encoding: str | None = None) -> list[Sen
     pos = table.named(_POS_HEADING)
     if not table.headings:
         after = [n for n in table.others if n > max(labelled, default=0)]
-        pos = next((n for n in after if holds(table.rows, n, _POS)), None)
-    values = iter([] if value is None else labels.numbers(table, value, "probability"))
-
-    sentences = []
-    for rows in table.sentences([*labelled, pos or table.word]):
-        tags = tuple(labels.letters(table, row, annotators) for row in rows if annotators)
-        if value is None:
-            gold = tuple((len(tag) - tag.count("O")) / len(tag) for tag in tags)
-        else:
-            gold = tuple(next(values) for _ in rows)
-        words, ids = tuple(row[table.word] for row in rows), _cells(rows, table.id)
-        sentences.append(Sentence(words, gold or None, ids, tags or None, _cells(rows, pos)))
-    return sentences
+        pos = next((n for n in after if holds(table[n], _POS)), None)
+    tags = tuple(map("".join, zip(*(labels.letters(table, n) for n in annotators), strict=True)))
+    if value is None:
+        gold = tuple((len(tag) - tag.count("O")) / len(tag) for tag in tags)
+    else:
+        gold = labels.numbers(table, value, "probability")
+    words, optional = table[table.word], (table[table.id], tags, table[pos])
+    return [
+        Sentence(words[rows], gold[rows] or None, *(_if_filled(cells[rows]) for cells in optional))
+        for rows in table.sentences([*labelled, pos or table.word])
+    ]
 
 
 def read_labelled(path: Path | str, *, encoding: str | None = None) -> list[Sentence]:
@@ -52,13 +51,12 @@ def read_labelled(path: Path | str, *, encoding: str | None = None) -> list[Sent
     return sentences
 
 
-def read_words(path: Path | str, lines: Iterable[str]) -> list[Sentence]:
+def read_words(path: Path | str, lines: list[str]) -> list[Sentence]:
     """The words and ids in a file's lines, whatever labels or scores stand beside them."""
-    table, sentences = Table(path, lines), []
-    for rows in table.sentences(_label_like(table)):
-        words = tuple(row[table.word] for row in rows)
-        sentences.append(Sentence(words, ids=_cells(rows, table.id)))
-    return sentences
+    table = Table(path, lines)
+    words, ids = table[table.word], table[table.id]
+    blocks = table.sentences(n for n in table.others if holds(table[n], _LABEL))
+    return [Sentence(words[rows], ids=_if_filled(ids[rows])) for rows in blocks]
 
 
 def read_predictions(
@@ -68,18 +66,16 @@ def read_predictions(
 
     `encoding` applies if the file is not Unicode, so that it can serve the gold file too.
     """
-    table = Table(path, read_lines(path, legacy=encoding))
+    table = Table(path, read_lines(path, encoding and "utf-8", encoding))
     column = labels.score_column(table, [p for each in gold for p in each.probabilities or ()])
     _check_words(table, gold)
-    has_breaks = table.keys or any(row.after_blank for row in table.rows[1:])
-    for rows, sentence in zip(
-        table.sentences(table.others) if has_breaks else [], gold, strict=False
-    ):
-        if len(rows) != len(sentence):
-            sizes = f"{len(rows)} words, but {len(sentence)} in the gold file"
-            raise table.error(f"this sentence has {sizes}; check where the sentences end", rows[0])
+    blocks = table.sentences(table.others) if table.keys or table.has_breaks else []
+    for rows, sentence in zip(blocks, gold, strict=False):
+        if rows.stop - rows.start != len(sentence):
+            sizes = f"{rows.stop - rows.start} words, but {len(sentence)} in the gold file"
+            raise table.error(f"this sentence has {sizes}; check where sentences end", rows.start)
     scores = iter(labels.numbers(table, column, "score"))
-    return [[next(scores) for _ in sentence.words] for sentence in gold]
+    return [list(islice(scores, len(sentence))) for sentence in gold]
 
 
 def submission_block(sentence: Sentence, scores: Scores, number: int) -> str:
@@ -117,26 +113,22 @@ def write_submission(
     write_atomically(Path(path), "\n".join(["", *blocks, ""]).encode())
 
 
-def _label_like(table: Table) -> list[int]:
-    return [n for n in table.others if holds(table.rows, n, _LABEL)]
-
-
-def _cells(rows: list[Row], column: int | None) -> tuple[str, ...] | None:
-    if column is None or not all(row[column] for row in rows):
-        return None
-    return tuple(row[column] for row in rows)
+def _if_filled(cells: Cells) -> Cells | None:
+    return cells if cells and all(cells) else None
 
 
 def _check_words(table: Table, gold: Sequence[Sentence]) -> None:
     def label(word_id: str, word: str) -> str:
-        return f"{word_id if with_ids else ''} {composed(word)!r}".lstrip()
+        return f"{word_id} {composed(word)!r}" if with_ids else repr(composed(word))
 
     with_ids = table.id is not None and all(sentence.ids for sentence in gold)
-    wanted: list[str] = []
-    for sentence in gold:
-        wanted += map(label, sentence.ids or sentence.words, sentence.words)
-    found = [label(row[table.id or 0], row[table.word]) for row in table.rows]
-    if found == wanted:
+    ids = tuple(chain.from_iterable(sentence.ids or sentence.words for sentence in gold))
+    words = tuple(chain.from_iterable(sentence.words for sentence in gold))
+    if words == table[table.word] and (not with_ids or ids == table[table.id]):
+        return
+    wanted = list(map(label, ids, words))
+    found = list(map(label, table[table.id], table[table.word]))
+    if found == wanted:  # only the way of storing accents differs
         return
     common = min(len(found), len(wanted))
     i = next((i for i in range(common) if found[i] != wanted[i]), common)
@@ -148,4 +140,4 @@ def _check_words(table: Table, gold: Sequence[Sentence]) -> None:
         cause = f"{wanted[i]} is missing before this line"
     else:
         cause = f"{found[i]} does not match the gold file's {wanted[i]}"
-    raise table.error(cause, table.rows[min(i, len(found) - 1)])
+    raise table.error(cause, min(i, len(found) - 1))

@@ -1,86 +1,130 @@
 """One named column of a spreadsheet's file, as whole texts."""
 
 import csv
-from collections.abc import Iterator
-from itertools import dropwhile
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from emph_utils._io.decoding import read_lines
-from emph_utils._io.files import file_name, line_error
+from emph_utils._io.detect import DELIMITERS, refuse_json
+from emph_utils._io.files import file_name, line_error, say
+from emph_utils._io.rows import MAX_TITLE_ROWS
+from emph_utils._io.source import read_whole
+from emph_utils._io.workbook import Workbook
 from emph_utils.errors import EmphError
 from emph_utils.sentence import composed
 
-_MOST_CHARACTERS = 200_000_000
+
+class _Row(NamedTuple):
+    """One of a file's first rows, which may be its header."""
+
+    line: int
+    cells: Sequence[str]
+    reading: str  # the delimiter that gives these cells, or the sheet that has them
+    filled: int  # how many cells are clearly there
 
 
 def read_column(path: Path | str, name: str, encoding: str | None) -> list[tuple[int, str]]:
     """Each row's first line and its cell, below the header. A blank row has a blank cell."""
-    numbered = dropwhile(_is_preamble, enumerate(read_lines(path, encoding), start=1))
-    first, header = next(numbered, (0, ""))
-    if not first:
-        raise EmphError(f"{file_name(path)}: the file is empty")
-    delimiter, headings, column = _find(path, header, name)
-    lines, size = [], 0
-    for number, line in numbered:
-        lines.append(f"{line}\n")
-        size += len(line)
-        if size > _MOST_CHARACTERS:
-            raise line_error(path, number, "the file is over 200 MB; split it")
-
+    data = read_whole(path)
+    if data.startswith(b"PK\x03\x04"):
+        return _from_workbook(path, Workbook(path, data), name)
+    lines = read_lines(path, encoding, data=data)
+    refuse_json(path, lines)
+    header, column = _find(path, list(_first_rows(lines)), name)
+    mark, width = header.reading, len(header.cells)
     try:
-        rows = list(_rows(path, lines, delimiter, first))
+        rows = list(_rows(path, lines, mark, header.line))[1:]
     except EmphError:  # many programs write tab-separated cells as they are, quotes and all
-        plain = [line[:-1].split("\t") for line in lines]
-        if delimiter != "\t" or any(len(row) != len(headings) and any(row) for row in plain):
+        rows = [(n, line.split("\t")) for n, line in enumerate(lines, start=1) if n > header.line]
+        if mark != "\t" or any(len(row) != width and any(row) for _, row in rows):
             raise
-        rows = list(enumerate(plain, start=first + 1))
-    for number, row in rows:
-        if any(row[len(headings) :]):
-            cause = f"{len(row)} cells under {len(headings)} headings"
-            raise line_error(path, number, f"{cause}; quote a cell that holds {delimiter!r}")
-    return [(number, row[column] if column < len(row) else "") for number, row in rows]
+    uniform = len({len(row) for _, row in rows if any(row)}) == 1
+    for line, row in rows:
+        # Blank cells are in order only where every row ends in a delimiter that the header lacks.
+        if len(row) > width and any(row):
+            ends_so = uniform and _count_cells(lines[line - 1], mark) >= min(len(row), width + 1)
+            if any(row[width:]) or not ends_so:
+                cause = f"{len(row)} cells under {width} headings"
+                raise line_error(path, line, f"{cause}; quote a cell that holds {mark!r}")
+    return [(line, row[column] if column < len(row) else "") for line, row in rows]
 
 
-def _is_preamble(numbered: tuple[int, str]) -> bool:
-    return numbered[1].strip(" \t,;") in ("", "sep=")
+def _from_workbook(path: Path | str, book: Workbook, name: str) -> list[tuple[int, str]]:
+    tops = [
+        _Row(line, cells, sheet, sum(map(bool, cells)))
+        for sheet in book.sheets
+        for line, cells in enumerate(book.top(sheet, MAX_TITLE_ROWS), start=1)
+    ]
+    sheets = list(dict.fromkeys(row.reading for row in tops if _named(row, name)))
+    header, column = _find(path, [row for row in tops if row.reading in sheets[:1]] or tops, name)
+    if sheets[1:]:
+        others = ", ".join(map(repr, sheets[1:]))
+        say(f"{file_name(path)}: the sheet {sheets[0]!r} is read, and not {others}")
+    return book.column(header.reading, column, header.line + 1)
 
 
-def _find(path: Path | str, header: str, name: str) -> tuple[str, list[str], int]:
-    """The delimiter under which the header has that column, its headings, and the column."""
-
-    def plain(heading: str) -> str:
-        return composed(heading).strip().casefold()
-
-    try:  # a lone column is read as tab-separated, so its commas need no quotes
-        splits = {mark: next(csv.reader([header], **_dialect(mark))) for mark in "\t,;"}
-    except csv.Error as error:
-        raise EmphError(f"{file_name(path)}: its first line is no header: {error}") from error
-    likeliest = sorted(splits, key=lambda mark: -len(splits[mark]))
-    for mark in likeliest:
-        headings = splits[mark]
-        found = [n for n, heading in enumerate(headings) if heading == name]
-        found = found or [n for n, heading in enumerate(headings) if plain(heading) == plain(name)]
-        if len(found) > 1:
-            raise EmphError(f"{file_name(path)}: {len(found)} columns are named {name!r}")
-        if found:
-            return mark, headings, found[0]
-    listed = ", ".join(repr(heading[:40]) for heading in splits[likeliest[0]][:50])
-    raise EmphError(f"{file_name(path)}: no column is named {name!r}; its columns are {listed}")
+def _first_rows(lines: list[str]) -> Iterator[_Row]:
+    """The row that starts on each line, by each delimiter. A title's quotes thus do no harm."""
+    start = next((n for n, line in enumerate(lines) if line.strip(" \t,;")), len(lines))
+    for n, line in enumerate(lines[start : start + MAX_TITLE_ROWS], start):
+        for mark in DELIMITERS:  # a lone column is read as tab-separated, so commas need no quotes
+            with suppress(csv.Error):  # a cell that is too long for a heading
+                cells = next(_reader(lines[n : n + MAX_TITLE_ROWS], mark, strict=False))
+                yield _Row(n + 1, cells, mark, min(sum(map(bool, cells)), _count_cells(line, mark)))
 
 
-def _dialect(delimiter: str) -> dict[str, Any]:
-    return {"delimiter": delimiter, "skipinitialspace": delimiter != "\t"}
+def _find(path: Path | str, rows: list[_Row], name: str) -> tuple[_Row, int]:
+    """The header and the column. The name alone on its row is a title, if a fuller row has it."""
+    if not any(row.filled for row in rows):
+        raise EmphError(f"{file_name(path)}: the file is empty, or has no header")
+    headers = [row for row in rows if _named(row, name)]
+    if not headers:
+        fullest = max(rows, key=lambda row: row.filled)
+        listed = ", ".join(repr(cell[:40]) for cell in fullest.cells[:50])
+        raise EmphError(f"{file_name(path)}: no column is named {name!r}; its columns are {listed}")
+    header = min(headers, key=lambda row: (row.filled < 2, row.line, -len(row.cells)))
+    column, *others = _named(header, name)
+    if others:
+        raise EmphError(f"{file_name(path)}: {len(others) + 1} columns are named {name!r}")
+    if any(row.line < header.line and row.filled >= header.filled for row in rows):
+        say(f"{file_name(path)}: line {header.line} is the header, so those above it are skipped")
+    return header, column
+
+
+def _named(row: _Row, name: str) -> list[int]:
+    def plain(heading: str) -> list[str]:
+        return composed(heading).casefold().split()
+
+    exact = [n for n, cell in enumerate(row.cells) if cell == name]
+    return exact or [n for n, cell in enumerate(row.cells) if plain(cell) == plain(name)]
+
+
+def _count_cells(line: str, mark: str) -> int:
+    """Whatever its quotes say."""
+    return 1 + len(re.findall(DELIMITERS[mark], line))
+
+
+def _reader(lines: list[str], mark: str, strict: bool) -> Any:
+    text = (f"{line}\n" for line in lines)
+    return csv.reader(text, delimiter=mark, skipinitialspace=mark != "\t", strict=strict)
 
 
 def _rows(
-    path: Path | str, lines: list[str], delimiter: str, header: int
+    path: Path | str, lines: list[str], mark: str, start: int
 ) -> Iterator[tuple[int, list[str]]]:
-    reader, number = csv.reader(lines, strict=True, **_dialect(delimiter)), header + 1
+    reader, first = _reader(lines[start - 1 :], mark, strict=True), start
     try:
         for row in reader:
-            yield number, row
-            number = header + reader.line_num + 1
+            last = start + reader.line_num - 1
+            ends = (_count_cells(lines[line - 1], mark) for line in (first, last))
+            if last > first and min(ends) >= len(row) > 1:
+                cause = f"a quote runs on to line {last}, though both lines are whole rows"
+                raise line_error(path, first, f"{cause}; close it, or save the file as .xlsx")
+            yield first, row
+            first = last + 1
     except csv.Error as error:
         cause = f"a quote is not closed or not doubled, or a cell is too long ({error})"
-        raise line_error(path, number, cause) from error
+        raise line_error(path, first, cause) from error

@@ -3,34 +3,29 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from statistics import mode
+from sys import intern
 
+Cells = tuple[str, ...]  # a row or a column
+
+_TAG = r"(?:[BI](?:-[^\s|]++)?|[SEUL](?:-(?!\d)[^\s|]++)?|O)"  # S-0-0-0 is a slide's id
+TAGS = re.compile(rf"{_TAG}(\|{_TAG})*+")
 NUMBER = re.compile(r"[+-]?(\d++([.,]\d*+)?|[.,]\d++)(e[+-]?\d++)?( ?%)?|nan", re.IGNORECASE)
-TAGS = re.compile(r"[BIO](\|[BIO])*+|[BI]-\w++")
 LABEL = re.compile(f"(?i:{NUMBER.pattern})|{TAGS.pattern}")
 TASK_ID = re.compile(r"[SQ]_\d++_\d{1,9}")
+SLIDE_ID = re.compile(r"S-(\d++)-\d++-(\d{1,9})")
 NUMBERED = re.compile(r"(?=\D*+\d)\S++")
 WORD_HEADINGS = ("words?|tokens?", "text|form")
-_MAX_TITLE_ROWS = 20
+MAX_TITLE_ROWS = 20
+_SAMPLE = 1000  # rows that show the separator, and what each column holds
 _COMMENT = re.compile(r"#++( |$)")
 _FIRST_CELL = re.compile(r'\s*+"?([^\s,;"]++)"?( *+\t|[,; ])')
 _CLEAR_SEPARATORS = {"\t": r"\S *+\t\s*+\S", ";": ";", ",": r",[^\d\s]|[^\d\s],"}
 _QUOTED = re.compile(r'"((?:[^"]|"")++)"')
-
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    """A line's cells. Those past its end are empty."""
-
-    line: int
-    cells: tuple[str, ...]
-    after_blank: bool
-
-    def __getitem__(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
 
 
 @dataclass(frozen=True)
@@ -39,89 +34,96 @@ class Sheet:
 
     separator: str
     width: int
-    titles: list[Row]
-    header: Row | None
-    rows: list[Row]
+    titles: dict[int, Cells]  # by line
+    header: Cells
+    header_line: int
+    rows: list[Cells]
+    lines: list[int]  # for each row
+    after_blank: list[bool]
 
-    @property
-    def headings(self) -> list[str]:
-        """The header's cells in lower-case letters; none without a header."""
-        return _headings(self.header) if self.header else []
+
+def column(rows: Iterable[Cells], n: int) -> Cells:
+    """Cells past a row's end are empty."""
+    return tuple([row[n] if n < len(row) else "" for row in rows])
 
 
 def most(facts: Iterable[object], share: float = 0.5) -> bool:
     """Whether that share of them is true, and at least one."""
-    counts = Counter(map(bool, facts))
-    return counts[True] >= max(1, share * counts.total())
+    truths = list(map(bool, facts))
+    return sum(truths) >= max(1, share * len(truths))
 
 
-def holds(rows: Sequence[Row], column: int, pattern: re.Pattern[str]) -> bool:
-    """Whether half of a column's values fit. The others are refused when they are read."""
-    counts = Counter(filter(None, (row[column] for row in rows)))
-    fitting = sum(count for value, count in counts.items() if pattern.fullmatch(value))
-    return 0 < counts.total() <= 2 * fitting
+def holds(cells: Cells, pattern: re.Pattern[str]) -> bool:
+    """Whether half of a column's first values fit. Any that do not are refused when read."""
+    return most(map(pattern.fullmatch, islice(filter(None, cells), _SAMPLE)))
 
 
-def holds_ids(rows: Sequence[Row], column: int) -> bool:
+def holds_ids(cells: Cells) -> bool:
     """Ids have digits, or else repeat or go up by a letter from one row to the next."""
-    cells = [row[column] for row in rows if row[column]]
-    alike = (b in (a, a[:-1] + chr(ord(a[-1]) + 1 & 0xFFFF)) for a, b in pairwise(cells))
-    return most((NUMBERED.fullmatch(row[column]) for row in rows), 0.6) or most(alike, 0.6)
+    pairs = pairwise(filter(None, cells[:_SAMPLE]))
+    alike = (b in (a, a[:-1] + chr(ord(a[-1]) + 1 & 0xFFFF)) for a, b in pairs)
+    return most(map(NUMBERED.fullmatch, cells[:_SAMPLE]), 0.6) or most(alike, 0.6)
 
 
-def holds_texts(rows: Sequence[Row], column: int) -> bool:
+def holds_texts(cells: Cells) -> bool:
     """Whether too many of its cells have several words for it to be a column of words."""
-    return most((" " in row[column] for row in rows), 0.25)
+    return most((" " in cell for cell in cells), 0.25)
 
 
-def word_column(headings: Sequence[str]) -> int | None:
+def headings(header: Cells) -> list[str]:
+    """Its cells in lower-case letters."""
+    return [re.sub("[^a-z]", "", cell.lower()) for cell in header]
+
+
+def word_column(header: Cells) -> int | None:
     """The first column that is named as the words are."""
-    for pattern in WORD_HEADINGS:
-        for column, heading in enumerate(headings):
-            if re.fullmatch(pattern, heading):
-                return column
-    return None
+    names = list(enumerate(headings(header)))
+    return next(
+        (n for kind in WORD_HEADINGS for n, name in names if re.fullmatch(kind, name)), None
+    )
 
 
-def read_sheet(lines: list[str]) -> Sheet:
+def read_sheet(texts: list[str]) -> Sheet:
     """This refuses nothing, so that it can be tried on prose too."""
-    lines = ["" if line.startswith("-DOCSTART-") else line for line in lines]
-    separator = _separator([line for line in lines if line.strip() and not _COMMENT.match(line)])
-    cells = [(), *(_split(line, separator) for line in lines)]
-    rows = [Row(n, each, not any(cells[n - 1])) for n, each in enumerate(cells) if any(each)]
-    plain = [row for row in rows if not _COMMENT.match(lines[row.line - 1])]
-    width = mode(len(row.cells) for row in reversed(plain)) if plain else 0  # titles lose a tie
-    labels = {n: kind for n in range(width) for kind in (NUMBER, TAGS) if holds(plain, n, kind)}
-    has_ids = holds(plain, 0, NUMBERED)
+    texts = ["", *("" if text.startswith("-DOCSTART-") else text for text in texts)]  # by line
+    comments = {line for line, text in enumerate(texts) if _COMMENT.match(text)}
+    content = (text for line, text in enumerate(texts) if text.strip() and line not in comments)
+    separator = _separator(list(islice(content, _SAMPLE)))
+    cells = [_split(text, separator) for text in texts]
+    filled = [line for line, row in enumerate(cells) if any(row)]
+    plain = [cells[line] for line in filled if line not in comments][:_SAMPLE]
+    width = mode(map(len, reversed(plain))) if plain else 0  # titles lose a tie
+    labels = {n: k for n in range(width) for k in (NUMBER, TAGS) if holds(column(plain, n), k)}
+    has_ids = holds(column(plain, 0), NUMBERED)
 
-    def is_data(row: Row) -> bool:
-        whole = any(row.cells[1:]) and (separator != " " or len(row.cells) == width)
-        fits = [kind.fullmatch(row[column]) for column, kind in labels.items()]
-        names_all = fits and not any(fits) and word_column(_headings(row)) is not None
+    def is_data(row: Cells) -> bool:
+        whole = any(row[1:]) and (separator != " " or len(row) == width)
+        fits = [n < len(row) and kind.fullmatch(row[n]) for n, kind in labels.items()]
+        names_all = fits and not any(fits) and word_column(row) is not None
         numbered = has_ids and NUMBERED.fullmatch(row[0]) and not names_all
         labelled = fits and all(fits) and not TASK_ID.fullmatch(plain[-1][0])
         return bool(TASK_ID.fullmatch(row[0]) or (whole and (numbered or labelled)))
 
-    start = next((n for n, row in enumerate(rows[:_MAX_TITLE_ROWS]) if is_data(row)), None)
-    header = None
-    for n, row in enumerate(rows[: _MAX_TITLE_ROWS if start is None else start]):
-        if _is_header(row, rows[n + 1 :], separator, width):
-            header, titles, data = row, rows[:n], rows[n + 1 :]
-            if start is None:
-                break
-    if header is None:
-        titles, data = rows[: start or 0], rows[start or 0 :]
+    top = [cells[line] for line in filled[:_SAMPLE]]
+    start = next((n for n, row in enumerate(top[:MAX_TITLE_ROWS]) if is_data(row)), None)
+    above = top[: MAX_TITLE_ROWS if start is None else start]
+    headers = [n for n, row in enumerate(above) if _is_header(row, top[n + 1 :], separator, width)]
+    first = headers[0 if start is None else -1] if headers else start or 0
+    titles = {line: cells[line] for line in filled[:first] if line not in comments}
+    header_line = filled[first] if headers else 0
+    header = cells[header_line] if headers else ()
 
-    kept, after_blank = [], False
-    for row in data:
-        after_blank |= row.after_blank
-        if header and row.cells == header.cells:  # files were joined here
-            after_blank = True
-        elif not _COMMENT.match(lines[row.line - 1]) or is_data(row):
-            kept.append(Row(row.line, row.cells, after_blank))
-            after_blank = False
-    titles = [row for row in titles if not _COMMENT.match(lines[row.line - 1])]
-    return Sheet(separator, width, titles, header, kept)
+    lines, after_blank, blank = [], [], False
+    for line in filled[first + bool(headers) :]:
+        blank |= not any(cells[line - 1])
+        if cells[line] == header:  # files were joined here
+            blank = True
+        elif line not in comments or is_data(cells[line]):
+            lines.append(line)
+            after_blank.append(blank)
+            blank = False
+    rows = [cells[line] for line in lines]
+    return Sheet(separator, width, titles, header, header_line, rows, lines, after_blank)
 
 
 def quoted(cell: str) -> str:
@@ -129,20 +131,16 @@ def quoted(cell: str) -> str:
     return cell if _unquote(cell.strip()) == cell else '"{}"'.format(cell.replace('"', '""'))
 
 
-def _headings(row: Row) -> list[str]:
-    return [re.sub("[^a-z]", "", cell.lower()) for cell in row.cells]
-
-
-def _is_header(row: Row, below: list[Row], separator: str, width: int) -> bool:
+def _is_header(row: Cells, below: list[Cells], separator: str, width: int) -> bool:
     """It names the words, and the rows below have words there. Between spaces, it may be prose."""
-    word = word_column(_headings(row))
-    if word is None or sum(map(bool, row.cells)) < 2 or "=" in row[0]:
+    word = word_column(row)
+    if word is None or sum(map(bool, row)) < 2 or "=" in row[0]:
         return False
     if separator == " ":
-        fits = len(row.cells) == width and row[0] != "#"
-        if holds_ids(below, 0):
+        fits = len(row) == width and row[0] != "#"
+        if holds_ids(column(below, 0)):
             return fits and word > 0
-        return fits and any(holds(below, n, LABEL) for n in range(width) if n != word)
+        return fits and any(holds(column(below, n), LABEL) for n in range(width) if n != word)
     return True
 
 
@@ -158,16 +156,17 @@ def _separator(lines: list[str]) -> str:
     return votes.most_common(1)[0][0]
 
 
-def _split(line: str, separator: str) -> tuple[str, ...]:
-    if separator in ",;":
-        try:
+def _split(line: str, separator: str) -> Cells:
+    """Equal cells share one string, which saves most of a table's memory."""
+    spaced = separator == "\t" and "\t" not in line.rstrip() and TASK_ID.match(line)
+    cells = line.split(None if spaced or separator == " " else separator)
+    if '"' in line and separator in ",;":
+        with suppress(csv.Error):  # a lone " is a word
             (cells,) = csv.reader([line], delimiter=separator, strict=True, skipinitialspace=True)
-        except csv.Error:  # a lone " is a word
-            cells = line.split(separator)
-        return tuple(cell.strip() for cell in cells)
-    spaced = separator == " " or (TASK_ID.match(line) and "\t" not in line.rstrip())
-    cells = [cell.strip() for cell in line.split(None if spaced else "\t")]
-    return tuple(_unquote(cell, always=cells[0].startswith('"')) for cell in cells)
+    elif '"' in line:
+        always = cells[0].lstrip().startswith('"')
+        return tuple(_unquote(cell.strip(), always) for cell in cells)
+    return tuple(map(intern, map(str.strip, cells)))
 
 
 def _unquote(cell: str, always: bool = False) -> str:

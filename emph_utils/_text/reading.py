@@ -1,19 +1,22 @@
 """A file or a stream as batches of texts, whether it holds typed lines or a table of words."""
 
+import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from emph_utils._io.chunks import MAX_LINES, in_chunks
 from emph_utils._io.column import read_column
-from emph_utils._io.decoding import read_lines
+from emph_utils._io.decoding import decode, read_lines
 from emph_utils._io.detect import TASK_ROW, detect
 from emph_utils._io.files import file_name, line_error, say
+from emph_utils._io.source import read_pieces, read_whole, split_lines
 from emph_utils._text.splitting import Text
 from emph_utils.errors import EmphError
 from emph_utils.formats import read_words
 
+_BATCH = 256
 _NOTICES = {
     "table": "is read as a table of one word a line: its words are joined into sentences, and the "
     "rest is left out. To read each line as a text, add --input text",
@@ -32,36 +35,48 @@ def read_texts(
     if column is not None:
         if kind == "task":
             raise EmphError("--column reads whole texts, so it cannot go with --input task")
-        cells = [cell for _, cell in read_column(path, column, encoding)]
-        return (list(map(Text.as_typed, chunk)) for chunk in in_chunks(iter(cells), live=False))
-    live = str(path) == "-" or not Path(path).is_file()
-    chunks = in_chunks(read_lines(path, encoding), live=live)
-    head: list[str] = []
-    for chunk in chunks:
-        head += chunk
-        if any(map(str.strip, chunk)):
-            break
-    if not head:
+        return _batches(Text.as_typed, [cell for _, cell in read_column(path, column, encoding)])
+    head, rest = _open(path)
+    lines = split_lines(path, "".join(decode(path, [head], encoding, quiet=True)))
+    if not lines:
         raise EmphError(f"{file_name(path)}: the file is empty")
-
-    found = kind or detect(head)
+    start = next((n for n, line in enumerate(lines) if line.strip()), 0)
+    found = kind or detect(lines[start : start + _BATCH], Path(path).suffix)
     if found in _NOTICES:
         say(f"{file_name(path)} {_NOTICES[found]}")
     if found in ("task", "table"):
-        sentences = read_words(path, chain(head, chain.from_iterable(chunks)))
-        starts = range(0, len(sentences), MAX_LINES)
-        return (list(map(Text.of_sentence, sentences[n : n + MAX_LINES])) for n in starts)
-    if not live:
-        deque(read_lines(path, encoding, quiet=True), maxlen=0)
-    return _typed(path, chain([head], chunks), guessed=kind is None)
+        lines = read_lines(path, encoding, data=read_whole(path, chain([head], rest)))
+        return _batches(Text.of_sentence, read_words(path, lines))
+    if str(path) != "-" and Path(path).is_file():  # a file can be read once just for its faults
+        deque(_typed(path, decode(path, chain([head], rest), encoding, quiet=True)), maxlen=0)
+        head, rest = _open(path)
+    typed = _typed(path, decode(path, chain([head], rest), encoding), guessed=kind is None)
+    return (batch for lines in typed for batch in _batches(Text.as_typed, lines))
 
 
-def _typed(path: Path | str, chunks: Iterable[list[str]], guessed: bool) -> Iterator[list[Text]]:
-    done = 0
-    for lines in chunks:
-        for number, line in enumerate(lines, start=done + 1):
+def _open(path: Path | str) -> tuple[bytes, Iterator[bytes]]:
+    """The pieces up to the first that is not blank, and the others."""
+    pieces, head = read_pieces(path), b""
+    for piece in pieces:
+        head = read_whole(path, [head, piece])
+        if piece.strip():
+            break
+    if re.search(rb"\0|^\xff\xfe", head):  # UTF-16 and -32 cannot be cut at a byte
+        head = read_whole(path, chain([head], pieces))
+    return head, pieces
+
+
+def _typed(path: Path | str, texts: Iterable[str], guessed: bool = False) -> Iterator[list[str]]:
+    first = 1
+    for text in texts:
+        lines = split_lines(path, text, first)
+        for number, line in enumerate(lines, start=first):
             if guessed and TASK_ROW.match(line):
                 cause = "a row of the task's format after plain text; choose one with --input"
                 raise line_error(path, number, cause)
-        done += len(lines)
-        yield [Text.as_typed(line) for line in lines]
+        first += len(lines)
+        yield lines
+
+
+def _batches(to_text: Callable[[Any], Text], items: Sequence[Any]) -> Iterator[list[Text]]:
+    return (list(map(to_text, items[n : n + _BATCH])) for n in range(0, len(items), _BATCH))

@@ -1,6 +1,8 @@
 """One column of a spreadsheet's file."""
 
 import csv
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,8 @@ from hypothesis import strategies as st
 
 from emph_utils._io.column import read_column
 from emph_utils.errors import EmphError
+
+INPUTS = Path(__file__).parents[1] / "fixtures" / "inputs"
 
 
 def cells(folder, content, name="text", encoding="utf-8"):
@@ -21,7 +25,46 @@ def test_it_reads_what_csv_writes(tmp_path_factory, texts, delimiter):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([("id", "text"), *enumerate(texts)])
-    assert [cell for _, cell in read_column(path, "text", None)] == texts
+    try:
+        assert [cell for _, cell in read_column(path, "text", None)] == texts
+    except EmphError:  # only where a cell's last line looks like a row
+        assert any(re.search(rf"\n.*{delimiter}.*$", text) for text in texts)
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(
+    st.lists(st.sampled_from(['"Best pizza', 'a full 18"', '"Hot" tea', "Sale", '"']), max_size=5),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["id text", "text id", "id text price"]),
+)
+def test_stray_quotes_never_merge_rows(tmp_path_factory, texts, delimiter, header):
+    layout = delimiter.join(header.split())
+    content = "\n".join([layout, *(layout.replace("text", text) for text in texts)])
+    try:
+        assert cells(tmp_path_factory.getbasetemp(), content) == texts
+    except EmphError as error:
+        first = next(n for n, text in enumerate(texts, start=2) if text[0] == '"')
+        assert delimiter != "\t" and f"line {first}: a quote" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "lines", "first"),
+    [
+        ("raw-quote.tsv", "title", [2, 3, 4, 5], '"Best pizza in town, says everyone'),
+        ("header-break.csv", "Headline", [3, 4], "Fresh flowers every Friday"),
+        ("header-break.csv", "notes (internal)", [3, 4], "ok"),
+        ("report-title.csv", "Headline 1", [4, 5], "Waterproof boots at half price"),
+    ],
+)
+def test_each_row_gives_its_own_cell(capsys, file, name, lines, first):
+    found = read_column(INPUTS / file, name, None)
+    assert ([line for line, _ in found], found[0][1]) == (lines, first)
+    assert not capsys.readouterr().err
+
+
+def test_rows_that_are_skipped_as_titles_are_mentioned_if_they_could_be_data(tmp_path, capsys):
+    assert cells(tmp_path, "id,kind\n1,text\n2,image\n") == ["image"]
+    assert "line 2 is the header" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -31,6 +74,11 @@ def test_it_reads_what_csv_writes(tmp_path_factory, texts, delimiter):
         ("sep=;\r\nprice; Text \r\n4,99;a, b\r\n", ["a, b"]),
         ("text\nCome in, sit down\n", ["Come in, sit down"]),
         ('id\ttext\n1\t"Best" in town\n', ['"Best" in town']),
+        ("id,text\n1,a,\n2,b,\n", ["a", "b"]),
+        ('id,text\n1,"Sale\nSave $1,000, today"\n', ["Sale\nSave $1,000, today"]),
+        ('Text,\n"Spring report\n\nid,text\n1,a\n', ["a"]),
+        ('"Notes\nfor us",text\nok,a\n', ["a"]),
+        ("text\nBig, bold, text\n", ["Big, bold, text"]),
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -44,6 +92,10 @@ def test_files_as_people_save_them(tmp_path, content, expected, encoding):
         ("id;headline\n1;a\n", "its columns are 'id', 'headline'"),
         ("text,text\na,b\n", "2 columns are named"),
         ("id,text\n1,Come in, sit down\n", "3 cells under 2 headings"),
+        ("id,text,note\n1,Come in, sit down,\n", "line 2: 4 cells under 3"),
+        ("id,text,note\n1,Sale,\n2,Come in,sit down,\n", "line 3: 4 cells under 3"),
+        ("Report\nid,headline\n1,a\n", "its columns are 'id', 'headline'"),
+        ("\n,,\n", "the file is empty"),
         ('id,text\n1,"open\n2,b\n', "a quote is not closed"),
     ],
 )

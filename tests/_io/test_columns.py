@@ -1,7 +1,7 @@
 """Every column that matters is understood or refused, under any name and in any place."""
 
+import json
 import os
-import sys
 from contextlib import suppress
 from itertools import permutations
 from pathlib import Path
@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from emph_utils._io import table
 from emph_utils._text.reading import read_texts
 from emph_utils.errors import EmphError
 from emph_utils.formats import read_predictions, read_sentences, write_submission
 
+INPUTS = Path(__file__).parents[1] / "fixtures" / "inputs"
 WORDS = [("Word", "up", "#"), ("Big", "I", "2020")]
 GOLD = [(0.5, 1.0, 0.0), (1.0, 0.0, 0.5)]
 COLUMNS = {
@@ -153,7 +153,7 @@ def test_conll(save, columns, separator):
 
 
 def test_the_probability_may_come_first():
-    path = Path(__file__).parents[1] / "fixtures" / "inputs" / "probability-first.csv"
+    path = INPUTS / "probability-first.csv"
     assert read(path) == ([("Grand", "opening", "now", "here")], [(0.7, 0.1, 0.1, 0.3)])
 
 
@@ -176,19 +176,61 @@ def test_a_slides_ids_may_restart_within_it(save):
     assert read(save(text))[0] == [("a", "b", "c"), ("d",), ("e",)]
 
 
-def test_a_table_over_the_limit_is_refused_unread(tmp_path):
-    with (tmp_path / "big.txt").open("wb") as file:
-        file.truncate(table.MAX_TABLE_BYTES + 1)  # zeros, which reading would call binary
-    with pytest.raises(EmphError, match="up to 200 MB"):
-        read_sentences(tmp_path / "big.txt")
+@pytest.mark.parametrize("name", ["other-tags.conll", "hyphen-label.conll"])
+def test_tag_schemes(name):
+    sentences = read_sentences(INPUTS / name)
+    bold = [[w for w, p in zip(s.words, s.gold, strict=True) if p] for s in sentences]
+    assert bold == [["bagels"], ["free", "home", "delivery"], ["sale"], ["love"]]
+    (texts,) = read_texts(INPUTS / name, None, None)
+    assert [text.string for text in texts] == [sentence.text for sentence in sentences]
 
 
-def test_a_piped_table_has_the_same_limit(save, monkeypatch):
-    monkeypatch.setattr(table, "MAX_TABLE_BYTES", 1000)
-    with save("S_0_0\tGo\t1\n\n" * 100).open() as file:
-        monkeypatch.setattr(sys, "stdin", file)
-        with pytest.raises(EmphError, match="standard input: a table may have up to"):
-            read_sentences("-")
+@pytest.mark.parametrize("label", ["", "-EMPH", "-key-word", "-a.b/c"])
+def test_every_scheme_is_read_as_bio(save, label):
+    rows = [f"Go\tB{label}\tU{label}", f"on\tE{label}\tO", f"now\tS{label}\tL{label}|O"]
+    (sentence,) = read_sentences(save("\n".join(rows)))
+    assert (sentence.tags, sentence.gold) == (("BB", "IO", "BIO"), (1, 1 / 2, 2 / 3))
+
+
+def test_chunks_and_entities_are_no_annotators(save):
+    with pytest.raises(EmphError, match=r"3 \(B-ADVP\) and 4 \(B-EMPH\) tag different things"):
+        read_sentences(INPUTS / "chunk-column.conll")
+    with pytest.raises(EmphError, match=r"'ner' \(B-LOC\) and 'bold' \(B\)"):
+        read_sentences(save("word,ner,bold\nVisit,O,B\nLima,B-LOC,O"))
+    assert read(save("Go B-EMPH O\non O O"))[1] == [(0.5, 0.0)]
+
+
+@pytest.mark.parametrize("heading", ["pos", "lemma", "speaker"])
+def test_a_column_before_the_words_is_no_id_for_that(save, heading):
+    sentences = read_sentences(save((INPUTS / "pos-first.csv").read_text().replace("pos", heading)))
+    assert [(len(each), each.ids) for each in sentences] == [(5, None), (5, None)]
+    assert sentences[0].pos == (("JJ", "NN", "JJ", "JJ", "NN") if heading == "pos" else None)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        (INPUTS / "span-export.jsonl").read_text(),
+        json.dumps([{"tokens": ["Go", "on"], "tags": [1, 0]}], indent=2),
+        json.dumps([["Go", 1], ["on", 0]]),
+    ],
+)
+def test_json_is_refused_unless_it_is_said_to_be_text(save, content):
+    path = save(content)
+    for read_json in (
+        lambda: read_sentences(path),
+        lambda: read_texts(path, None, None),
+        lambda: read_texts(path, None, None, "text"),
+    ):
+        with pytest.raises(EmphError, match=r"JSON is not read; give a table .* or texts"):
+            read_json()
+    assert len(*read_texts(path, "text", None)) == len(content.splitlines())
+
+
+def test_a_fault_far_down_is_refused_at_its_line(save):
+    rows = [f"S_{n}_0\tGo\t{'high' if n == 1500 else 0.5}" for n in range(1600)]
+    with pytest.raises(EmphError, match="line 1501: the probability 'high'"):
+        read_sentences(save("\n".join(rows)))
 
 
 CELLS = [

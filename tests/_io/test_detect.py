@@ -24,6 +24,7 @@ from emph_utils._io.detect import detect
         "id,word,probability\n1,,0.5",
         "1 Fresh 0.5\n2 bread 0.25",
         "Fresh\t0.5\nbread\t0.25",
+        "Fresh O\nbread S-EMPH",
     ],
 )
 def test_tables(content):
@@ -41,6 +42,7 @@ def test_tables(content):
         "S_0_0 is the first id",
         "1. Bake\n2. Sell\n3. Rest\n4. Bake\n5. Sell\n6. Rest",
         "1 apple\n2 pears\n3 plums",
+        "Here I am\nNow I know",
         "Day 1\nDay 2\nDay 3",
         "15% OFF\n2031 Calendar",
         "1\tFresh bread daily\n2\tHot tea too\n3\tCome in",
@@ -55,3 +57,31 @@ def test_tables(content):
 )
 def test_plain_text(content):
     assert detect(content.split("\n")) in ("prose", "texts")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'id,headline,price\n1,Grand opening today,4.50\n2,"Hot tea, all day",2.25',
+        "Ad report\nStatus;Titel\nOn;Hot tea, all day\nOff;Come in, sit down",
+        "id,shop,offer\n1,Acme,Hot tea\n2,Bolt,Fresh bread\n3,Core,New hats",
+        "7\tHot tea all day\n9\tCome in",
+        'ad,copy\nA,"Hot tea\nall day\nlong"\nB,"Come in\nand sit"',
+    ],
+)
+def test_tables_of_whole_texts_under_any_headings(content):
+    assert detect(content.split("\n")) == "texts"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Hot tea, all day\nCome in, sit down",
+        "Save $1,000 today\nWin 2,500 points",
+        "Hot tea,all day\nCome in\nSit down",
+        '["Best in town"](shop) opens\n{Name}, come in',
+    ],
+)
+def test_a_texts_own_commas_make_no_table(content):
+    assert detect(content.split("\n")) == "prose"
+    assert detect(content.split("\n"), ".CSV") == "texts"
