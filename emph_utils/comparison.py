@@ -1,19 +1,24 @@
 """Is one system better than another? Prediction files side by side, with paired intervals."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from emph_utils._io.files import file_name, visible
 from emph_utils.errors import EmphError
 from emph_utils.formats import read_labelled, read_predictions
-from emph_utils.metrics import TASK_MS, match_table, task_score
+from emph_utils.metrics import TASK_MS, column_means, match_table, random_ties, task_score
 from emph_utils.study.statistics import estimate, p_value
 
 __all__ = ["compare_files", "to_latex"]
 
 Row = dict[str, Any]
+_FEWEST_SENTENCES = 20  # for Student's t to suit scores that take only a few values
 _LATEX = {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -22,6 +27,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    **{mark: f"{{{mark}}}" for mark in "[*"},  # the line break before a row would take these
 }
 
 
@@ -31,59 +37,94 @@ def compare_files(
     ms: Sequence[int] = TASK_MS,
     *,
     encoding: str | None = None,
+    names: Sequence[str] | None = None,
 ) -> list[Row]:
     """What `emph compare --json` prints: each file's score, and its difference from the first.
 
     The differences' intervals and p-values are adjusted for their number, by Bonferroni's rule.
+    On too few sentences they are None. `names` label the rows, one for each file.
     """
     if [str(path) for path in (gold, *files)].count("-") > 1:
         raise EmphError("only one file can be standard input")
     sentences = read_labelled(gold, encoding=encoding)
-    groups = [sentence.repeat_key for sentence in sentences]
-    if len({s.repeat_key for s in sentences if len(s) > min(ms)}) < 2:
-        need = f"two or more different sentences of over {min(ms)} words"
-        raise EmphError(f"{file_name(gold)}: an interval needs {need}")
+    counted = np.array([len(sentence) > min(ms) for sentence in sentences])
+    if not counted.any():
+        raise EmphError(f"{file_name(gold)}: a score needs a sentence of over {min(ms)} words")
+    groups = np.unique_inverse(np.array([s.repeat_key for s in sentences], object)[counted])[1]
     labels = [sentence.gold for sentence in sentences]
-    tables = [
-        match_table(labels, read_predictions(path, sentences, encoding=encoding), ms)
-        for path in files
-    ]
 
-    rows = []
-    for n, (path, table) in enumerate(zip(files, tables, strict=True)):
-        own = estimate(table, groups)
-        row = {"file": str(path), "score": task_score(table), "low": own.low, "high": own.high}
-        if n:
-            gain = estimate(table - tables[0], groups, comparisons=len(files) - 1)
-            row |= {"difference": gain.value, "difference_low": gain.low}
-            row["difference_high"] = gain.high
-            row["p"] = min(1.0, (len(files) - 1) * p_value(gain, len(set(groups)) - 1))
-        rows.append(row)
+    rows, tables = [], []
+    for path, name in zip(files, names or [""] * len(files), strict=True):
+        predictions = read_predictions(path, sentences, encoding=encoding)
+        table = match_table(labels, predictions, ms)
+        tables.append(table[counted])
+        row: Row = {"file": str(path), "score": task_score(table)}
+        row["low"], row["high"], _ = _interval(tables[-1], groups, lowest=0)
+        if rows:
+            gains = tables[-1] - tables[0]
+            low, high, p = _interval(gains, groups, lowest=-1, comparisons=len(files) - 1)
+            row |= {"difference": task_score(gains), "difference_low": low}
+            row |= {"difference_high": high, "p": p}
+        for m, mean in zip(ms, column_means(table), strict=True):
+            row[f"match_{m}"] = None if np.isnan(mean) else float(mean)
+        row |= random_ties(labels, predictions, ms, row["score"])
+        rows.append(row | {"name": name} if name else row)
     return rows
 
 
+def _interval(
+    table: NDArray[np.float64], groups: NDArray[np.intp], lowest: float, comparisons: int = 1
+) -> tuple[float, float, float] | tuple[None, None, None]:
+    """The ends of an interval that lies from `lowest` to 1, and the p-value of a mean of 0."""
+    count = int(groups.max()) + 1
+    if count < _FEWEST_SENTENCES:
+        return None, None, None
+    result = estimate(table, groups, comparisons=comparisons)
+    low, high = max(lowest, result.low), min(1, result.high)
+    differing = len(set(groups[np.nan_to_num(table).any(axis=1)]))
+    if math.isclose(low, high) and (differing or lowest == 0):
+        # Every sentence agrees. The exact binomial bound says what share of others might not.
+        unseen = 1 - (0.025 / comparisons) ** (1 / count)
+        low, high = low - unseen * (low - lowest), high + unseen * (1 - high)
+    least = 2.0 ** (1 - differing)  # the chance that those sentences all favour one side
+    return float(low), float(high), min(1.0, comparisons * max(p_value(result, count - 1), least))
+
+
 def method(rows: Sequence[Row]) -> str:
-    """What the intervals are, in a sentence or two."""
+    """What the intervals are, and whose score ties decide, a line each."""
     text, count = "Intervals are 95%, for the choice of sentences.", len(rows) - 1
-    if count:
+    if rows[0]["low"] is None:
+        text = f"No intervals or p: they need {_FEWEST_SENTENCES} different sentences that count."
+    elif count:
         text += " Differences are from the first file, paired by sentence, and adjusted"
         text += f" for {count} comparison{'s' * (count > 1)} (Bonferroni), as is p."
+    for row in rows:
+        if "random_ties" in row:
+            text += f"\nTies, which go to the later word, decide the score of {_label(row)}."
+            text += f" With ties broken at random, it is {row['random_ties']:.4f}."
     return text
 
 
+def _label(row: Row) -> str:
+    return " ".join(visible(row.get("name", row["file"])).split())
+
+
 def _cells(row: Row) -> list[str]:
-    cells = [visible(row["file"]), "{score:.4f}".format(**row)]
-    cells.append("{low:.4f} to {high:.4f}".format(**row))
-    if "p" not in row:
-        return [*cells, "", "", ""]
-    interval = "{difference_low:+.4f} to {difference_high:+.4f}".format(**row)
-    p = "<0.001" if row["p"] < 0.001 else f"{row['p']:.3f}"
-    return [*cells, f"{row['difference']:+.4f}", interval, p]
+    """The score and the difference, each with its interval, and p; blank where there is none."""
+    p, interval, gain_interval = row.get("p"), "", ""
+    if row["low"] is not None:
+        interval = "{low:.4f} to {high:.4f}".format(**row)
+    if p is not None:
+        gain_interval = "{difference_low:+.4f} to {difference_high:+.4f}".format(**row)
+    gain = f"{row['difference']:+.4f}" if "difference" in row else ""
+    chance = "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+    return [f"{row['score']:.4f}", interval, gain, gain_interval, chance]
 
 
 def to_text(rows: Sequence[Row]) -> str:
     """A table for a terminal."""
-    table = [["file", "score", "interval", "difference", "interval", "p"], *map(_cells, rows)]
+    table = [["file", "score", "interval", "difference", "interval", "p"]]
+    table += [[_label(row), *_cells(row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
     return "\n".join([*lines, "", method(rows)])
@@ -91,10 +132,16 @@ def to_text(rows: Sequence[Row]) -> str:
 
 def to_latex(rows: Sequence[Row]) -> str:
     """A booktabs `tabular` of what `compare_files` returns."""
-    heading = r"System & Score & 95\% interval & Difference & 95\% interval & $p$ \\"
-    lines = [f"% {method(rows)}", r"\begin{tabular}{lrcrcr}", r"\toprule", heading, r"\midrule"]
-    for name, *numbers in map(_cells, rows):
-        escaped = "".join(_LATEX.get(character, character) for character in " ".join(name.split()))
+    keys = [key for key in rows[0] if key.startswith("match_")]
+    headings = ["System", *(f"Match$_{{{key.removeprefix('match_')}}}$" for key in keys)]
+    heading = " & ".join(headings) + r" & Score & 95\% interval & Difference & 95\% interval & $p$"
+    lines = [f"% {line}" for line in method(rows).splitlines()]
+    lines += [rf"\begin{{tabular}}{{l{'r' * len(keys)}rcrcr}}", r"\toprule"]
+    lines += [rf"{heading} \\", r"\midrule"]
+    for row in rows:
+        label = "".join(_LATEX.get(character, character) for character in _label(row))
+        numbers = ["" if row[key] is None else f"{row[key]:.4f}" for key in keys] + _cells(row)
         typeset = [re.sub(r"[-+<]?[\d.]+", r"$\g<0>$", cell) for cell in numbers]
-        lines.append(" & ".join([rf"\texttt{{{escaped}}}", *typeset]) + r" \\")
+        label = label if "name" in row else rf"\texttt{{{label}}}"
+        lines.append(" & ".join([label, *typeset]) + r" \\")
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])

@@ -11,6 +11,7 @@ __all__ = ["gold_set", "match_m", "ranking", "score", "task_score"]
 Scores = Sequence[float] | NDArray[np.floating]  # one per word of a sentence
 TASK_MS = (1, 2, 3, 4)
 _SMOOTHING_DRAWS = 100
+_DECIDED_BY_TIES = 0.001  # a smaller change does not show in a paper's three decimals
 
 
 def ranking(scores: Scores) -> list[int]:
@@ -56,8 +57,20 @@ def smoothed_match_table(
     return _mean_matches(list(gold), draws, ms)
 
 
+def random_ties(
+    gold: Sequence[Scores], predicted: Sequence[Scores], ms: Sequence[int], official: float
+) -> dict[str, float]:
+    """{"random_ties": the score to expect if ties fell at random}, where ties decide the score."""
+    draws = [np.asarray(scores)[None] for scores in predicted]
+    expected = task_score(_mean_matches(gold, draws, ms, share_ties=True))
+    return {"random_ties": expected} if abs(expected - official) >= _DECIDED_BY_TIES else {}
+
+
 def _mean_matches(
-    gold: Sequence[Scores], draws: Sequence[NDArray[np.floating]], ms: Sequence[int]
+    gold: Sequence[Scores],
+    draws: Sequence[NDArray[np.floating]],
+    ms: Sequence[int],
+    share_ties: bool = False,
 ) -> NDArray[np.float64]:
     """The mean of `match_m` over each sentence's (draws, words). One length goes at a time."""
     if min(ms, default=1) < 1:
@@ -78,7 +91,12 @@ def _mean_matches(
         best = np.sort(labels)[..., ::-1]
         for column, m in enumerate(ms):
             if m < length:
-                table[rows, column] = np.mean(ranked[..., :m] >= best[..., [m - 1]], axis=(1, 2))
+                hits = ranked >= best[..., [m - 1]]
+                if share_ties:  # each word tied with the m-th is as likely to take its place
+                    ordered = np.sort(scores)[..., ::-1]
+                    tied = ordered == ordered[..., [m - 1]]
+                    hits = np.where(tied, hits.mean(axis=2, where=tied, keepdims=True), hits)
+                table[rows, column] = np.mean(hits[..., :m], axis=(1, 2))
     return table
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -10,7 +11,15 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from emph_utils.formats import read_predictions
-from emph_utils.metrics import gold_set, match_m, match_table, ranking, score, smoothed_match_table
+from emph_utils.metrics import (
+    gold_set,
+    match_m,
+    match_table,
+    random_ties,
+    ranking,
+    score,
+    smoothed_match_table,
+)
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 NINTHS = st.integers(0, 9).map(lambda n: n / 9)
@@ -109,3 +118,15 @@ def test_a_table_of_mixed_lengths_is_match_m_sentence_by_sentence(sentences):
     expected = [[match_m(gold, scores, m) for m in (1, 2, 5)] for gold, scores in pairs]
     table = match_table((gold for gold, _ in pairs), (scores for _, scores in pairs), (1, 2, 5))
     np.testing.assert_array_equal(table, np.reshape(expected, (-1, 3)))
+
+
+@quick
+@given(st.lists(st.tuples(NINTHS, st.integers(0, 2)), min_size=4, max_size=5), st.integers(1, 3))
+def test_random_ties_is_the_mean_over_every_order_of_the_words(pairs, m):
+    expected = np.mean([match_m(*zip(*order, strict=True), m) for order in permutations(pairs)])
+    gold, scores = zip(*pairs, strict=True)
+    official = match_m(gold, scores, m)
+    found = random_ties([gold], [scores], [m], official)
+    assert found == (
+        {} if np.isclose(official, expected) else {"random_ties": pytest.approx(expected)}
+    )

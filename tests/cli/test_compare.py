@@ -37,7 +37,7 @@ def test_it_is_students_paired_test_adjusted_for_the_comparisons(compare):
     printed = compare(*HITS, "--json")
     first, second, _ = json.loads(printed.out)
     expected = stats.ttest_rel(HITS["b.txt"], HITS["a.txt"])
-    assert list(first) == ["file", "score", "low", "high"]
+    assert list(first)[:4] == ["file", "score", "low", "high"]
     assert (first["score"], second["score"]) == (0.5, 0.9)
     assert second["difference"] == pytest.approx(0.4)
     assert second["p"] == pytest.approx(2 * expected.pvalue)
@@ -52,11 +52,78 @@ def test_a_file_does_not_differ_from_itself(compare):
     assert [same[key] for key in ("difference", "difference_high", "p")] == [0, 0, 1]
 
 
+def test_few_sentences_get_no_interval_and_no_p(capsys):
+    folder = Path(__file__).parents[1] / "fixtures" / "inputs"
+    command = ["compare", *(str(folder / f"few.{name}.txt") for name in ("gold", "a", "b"))]
+    assert main([*command, "--json"]) == 0
+    row = json.loads(capsys.readouterr().out)[1]
+    assert (row["score"], row["difference"]) == (1, 1)
+    assert {row[key] for key in ("low", "high", "difference_low", "difference_high", "p")} == {None}
+    for form in ([], ["--latex"]):
+        assert main([*command, *form]) == 0
+        printed = capsys.readouterr().out
+        assert "need 20 different sentences" in printed and " to " not in printed
+
+
+def test_sentences_that_are_too_short_or_repeated_do_not_make_up_the_number(compare):
+    sentences = [*SENTENCES[1:], SENTENCES[1], Sentence(("Sale",), (1.0,))]
+    write_submission("gold.txt", sentences, [sentence.gold for sentence in sentences])
+    assert json.loads(compare("gold.txt", "--json").out)[0]["low"] is None
+
+
+def test_where_every_sentence_agrees_the_exact_test_is_used(compare):
+    write_submission("none.txt", SENTENCES, [[1, 0]] * 20)
+    worst, best = json.loads(compare("none.txt", "gold.txt", "--json").out)
+    for row, hits in ((worst, 0), (best, 20)):
+        assert (row["low"], row["high"]) == pytest.approx(stats.binomtest(hits, 20).proportion_ci())
+    assert best["p"] == pytest.approx(stats.binomtest(20, 20).pvalue)
+    assert best["difference_low"] == pytest.approx(best["low"] - (1 - best["low"]))
+
+
+def test_intervals_keep_to_what_is_possible_and_p_to_the_sign_test(compare):
+    write_submission("one.txt", SENTENCES, [[0, 1]] + [[1, 0]] * 19)
+    low, high = json.loads(compare("one.txt", "gold.txt", "--json").out)
+    assert (low["low"], high["difference_high"]) == (0, 1)
+    two_differ = json.loads(compare("b.txt", "gold.txt", "--json").out)
+    assert (two_differ[0]["high"], two_differ[1]["p"]) == (1, stats.binomtest(2, 2).pvalue)
+
+
+def test_a_score_that_ties_decide_is_named(compare):
+    write_submission("flat.txt", SENTENCES, [[1, 1]] * 20)
+    printed = compare("a.txt", "Flat=flat.txt", "--json")
+    assert [row.get("random_ties") for row in json.loads(printed.out)] == [None, 0.5]
+    assert "score of Flat. With ties broken at random, it is 0.5000" in printed.err
+
+
+def test_rows_are_named_and_names_or_files_may_hold_an_equals_sign(compare):
+    Path("lr=b.txt").write_text(Path("a.txt").read_text())
+    arguments = "Ours=b.txt", "lr=b.txt", "Slow=lr=b.txt", "m=1=b.txt"
+    rows = json.loads(compare(*arguments, "--json").out)
+    assert [(row.get("name"), row["file"], row["score"]) for row in rows] == [
+        ("Ours", "b.txt", 0.9),
+        (None, "lr=b.txt", 0.5),
+        ("Slow", "lr=b.txt", 0.5),
+        ("m=1", "b.txt", 0.9),
+    ]
+    assert compare(*arguments).out.splitlines()[1].split()[:2] == ["Ours", "0.9000"]
+    assert "cannot read absent.txt" in compare("Ours=absent.txt", status=1).err
+
+
+def test_latex_has_a_column_for_each_m(compare):
+    sentence = Sentence(("Buy", "hats", "now"), (0.9, 0.5, 0.1))
+    write_submission("gold.txt", [sentence], [sentence.gold])
+    write_submission("a.txt", [sentence], [[0.9, 0.1, 0.5]])
+    lines = compare("R&D=a.txt", "--latex", "--m", "1,2,10").out.splitlines()
+    assert lines[1] == r"\begin{tabular}{lrrrrcrcr}"
+    assert lines[3].startswith("System & Match$_{1}$ & Match$_{2}$ & Match$_{10}$ & Score & ")
+    assert lines[5] == r"R\&D & $1.0000$ & $0.5000$ &  & $0.7500$ &  &  &  &  \\"
+
+
 def test_names_stay_text_in_latex(compare):
     hostile = "[x]\\input{y}~^#$.txt"
     Path("a.txt").rename(hostile)
     lines = compare(hostile, "c_1 & 50%.txt", "--latex").out.splitlines()
-    escaped = r"[x]\textbackslash{}input\{y\}\textasciitilde{}\textasciicircum{}\#\$.txt"
+    escaped = r"{[}x]\textbackslash{}input\{y\}\textasciitilde{}\textasciicircum{}\#\$.txt"
     assert lines[5].startswith(rf"\texttt{{{escaped}}} & $0.5000$ & ")
     assert lines[6].startswith(r"\texttt{c\_1 \& 50\%.txt} & $1.0000$ & ")
     assert lines[-2:] == [r"\bottomrule", r"\end{tabular}"]

@@ -52,6 +52,16 @@ def test_json_has_null_where_no_sentence_counts(capsys):
     assert capsys.readouterr().out == '{"match_9": null, "mean": null}\n'
 
 
+def test_when_ties_decide_the_score_the_random_one_is_given_too(capsys):
+    Path("predictions.txt").write_text("S_0_0\tBake\t1\nS_0_1\tsale\t1\nS_0_2\tsoon\t0\n")
+    assert main([*SCORE, "--m", "1"]) == 0
+    out, err = capsys.readouterr()
+    assert out == "match_1  0.000000\nmean     0.000000\n"
+    assert "at random, the mean is 0.500000" in err
+    assert main([*SCORE, "--m", "1", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == {"match_1": 0, "mean": 0, "random_ties": 0.5}
+
+
 def test_piped_predictions_without_heavy_libraries():
     result = emph(
         "score",
