@@ -41,6 +41,9 @@ def read_column(path: Path | str, name: str, encoding: str | None) -> list[tuple
         rows = [(n, line.split("\t")) for n, line in enumerate(lines, start=1) if n > header.line]
         if mark != "\t" or any(len(row) != width and any(row) for _, row in rows):
             raise
+    joined = [line for line, row in rows if width == 1 and "\n" in "".join(row)]
+    if joined:  # with no other column, nothing tells a stray quote from a cell of several lines
+        say(f"{file_name(path)}, line {joined[0]}: a quote makes one text of several lines")
     uniform = len({len(row) for _, row in rows if any(row)}) == 1
     for line, row in rows:
         # Blank cells are in order only where every row ends in a delimiter that the header lacks.
@@ -107,6 +110,13 @@ def _count_cells(line: str, mark: str) -> int:
     return 1 + len(re.findall(DELIMITERS[mark], line))
 
 
+def _are_rows(first: str, last: str, cells: list[str], mark: str) -> bool:
+    """Whether the first and last lines of these cells are rows that stray quotes have joined."""
+    if mark == "\t":
+        return any("\t" in cell and "\n" in cell for cell in cells)
+    return min(_count_cells(first, mark), _count_cells(last, mark)) >= len(cells) > 1
+
+
 def _reader(lines: list[str], mark: str, strict: bool) -> Any:
     text = (f"{line}\n" for line in lines)
     return csv.reader(text, delimiter=mark, skipinitialspace=mark != "\t", strict=strict)
@@ -119,9 +129,8 @@ def _rows(
     try:
         for row in reader:
             last = start + reader.line_num - 1
-            ends = (_count_cells(lines[line - 1], mark) for line in (first, last))
-            if last > first and min(ends) >= len(row) > 1:
-                cause = f"a quote runs on to line {last}, though both lines are whole rows"
+            if last > first and _are_rows(lines[first - 1], lines[last - 1], row, mark):
+                cause = f"a quote runs on to line {last}, over what look like separate rows"
                 raise line_error(path, first, f"{cause}; close it, or save the file as .xlsx")
             yield first, row
             first = last + 1

@@ -1,16 +1,18 @@
 """Bytes to text."""
 
 import codecs
+import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bs4 import UnicodeDammit
 
 from emph_utils._io.files import file_name, say
-from emph_utils._io.source import read_whole, split_lines
+from emph_utils._io.source import ADVICE, read_whole, split_lines
 from emph_utils.errors import EmphError
 
 _USUAL = ("utf-8", "windows-1252")
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # we refuse what it warns of
 
 
 def decode(
@@ -26,8 +28,7 @@ def decode(
         text, used = decoded.unicode_markup or "", decoded.original_encoding
         guessed = used not in (*wanted, decoded.detector.sniffed_encoding)
         if text and (guessed or decoded.contains_replacement_characters):
-            advice = "save it as UTF-8, or name its encoding with --encoding"
-            raise EmphError(f"{file_name(path)}: not text in {' or '.join(wanted)}; {advice}")
+            raise EmphError(f"{file_name(path)}: not text in {' or '.join(wanted)}; {ADVICE}")
         if used == "windows-1252" and wanted is _USUAL and not quiet:
             advice = "if its accents look wrong, name the right one with --encoding"
             say(f"{file_name(path)} is not Unicode, so it is read as {used}; {advice}")

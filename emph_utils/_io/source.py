@@ -11,6 +11,7 @@ from emph_utils.errors import EmphError
 MAX_BYTES = 200_000_000
 MAX_LINES = 2_000_000  # a table's memory follows its lines, however short they are
 MAX_LINE_BYTES = 1_000_000
+ADVICE = "save it as text or CSV in UTF-8, or name its --encoding; an .xlsx file needs --column"
 _BLOCK_BYTES = 65_536
 _PATIENCE = 0.1  # seconds that a pipe's first line waits for others, which show what it is
 
@@ -60,9 +61,8 @@ def split_lines(path: Path | str, text: str, first: int = 1) -> list[str]:
     """Without their endings, or the byte-order marks that joined files keep."""
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
     if "\0" in text:
-        advice = "save it as text or CSV in UTF-8, or name its --encoding or a workbook's --column"
         line = first + text.count("\n", 0, text.index("\0"))
-        raise line_error(path, line, f"binary data, not text; {advice}")
+        raise line_error(path, line, f"binary data, not text; {ADVICE}")
     lines = text.split("\n")
     return lines if lines[-1] else lines[:-1]
 

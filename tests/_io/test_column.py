@@ -1,7 +1,6 @@
 """One column of a spreadsheet's file."""
 
 import csv
-import re
 from pathlib import Path
 
 import pytest
@@ -27,8 +26,8 @@ def test_it_reads_what_csv_writes(tmp_path_factory, texts, delimiter):
         csv.writer(file, delimiter=delimiter).writerows([("id", "text"), *enumerate(texts)])
     try:
         assert [cell for _, cell in read_column(path, "text", None)] == texts
-    except EmphError:  # only where a cell's last line looks like a row
-        assert any(re.search(rf"\n.*{delimiter}.*$", text) for text in texts)
+    except EmphError:  # only where a cell's lines look like rows
+        assert any("\n" in text and delimiter in text for text in texts)
 
 
 @settings(derandomize=True, deadline=None, max_examples=100)
@@ -60,6 +59,11 @@ def test_each_row_gives_its_own_cell(capsys, file, name, lines, first):
     found = read_column(INPUTS / file, name, None)
     assert ([line for line, _ in found], found[0][1]) == (lines, first)
     assert not capsys.readouterr().err
+
+
+def test_a_lone_columns_cell_of_several_lines_is_mentioned(tmp_path, capsys):
+    assert cells(tmp_path, 'text\nSale\n"Best pizza\n18"\n') == ["Sale", "Best pizza\n18"]
+    assert "line 3: a quote makes one text" in capsys.readouterr().err
 
 
 def test_rows_that_are_skipped_as_titles_are_mentioned_if_they_could_be_data(tmp_path, capsys):
@@ -95,6 +99,10 @@ def test_files_as_people_save_them(tmp_path, content, expected, encoding):
         ("id,text,note\n1,Come in, sit down,\n", "line 2: 4 cells under 3"),
         ("id,text,note\n1,Sale,\n2,Come in,sit down,\n", "line 3: 4 cells under 3"),
         ("Report\nid,headline\n1,a\n", "its columns are 'id', 'headline'"),
+        (
+            'id\ttext\tprice\n1\t"Best pizza\n2\ta full 18"\t9\n',
+            "line 2: a quote runs on to line 3",
+        ),
         ("\n,,\n", "the file is empty"),
         ('id,text\n1,"open\n2,b\n', "a quote is not closed"),
     ],
