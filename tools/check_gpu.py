@@ -5,6 +5,8 @@ On a CPU it runs in a small form.
 """
 
 import argparse
+import gc
+import os
 import statistics
 import sys
 import tempfile
@@ -12,6 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -27,8 +30,11 @@ from emph_utils.model._device import (
     repeatable,
     unused_gpu,
 )
+from emph_utils.model._graphs import graphed
 from emph_utils.model.batch import pack
+from emph_utils.model.losses import recipe_loss
 from emph_utils.model.network import Network
+from emph_utils.model.puzzle import Encoded
 from emph_utils.model.training import Example, make_example, make_optimizer, step, train
 from emph_utils.recipes import FPAI, Recipe
 from emph_utils.sentence import Sentence
@@ -40,7 +46,11 @@ SIZES = {  # width, layers and vocabulary
 }
 SMALL = {"a small model": (128, 2, 5_000)}
 STEPS, STEMS = 12, 4000
-TOLERANCE = 1e-3  # of hidden states, whose standard deviation is 1
+TOLERANCE = 1e-3  # of hidden states, whose standard deviation is 1, and of gradients' shares
+RUNS, MOST_GROWTH = (
+    20,
+    0.1,
+)  # trainings in one process, and the GB that all of them may leave behind
 
 
 def save_random_backbone(folder: str, width: int, layers: int, vocabulary: int) -> None:
@@ -86,7 +96,8 @@ def repeats(recipe: Recipe, sentences: Sequence[Sentence], precision: str) -> bo
     """Whether two short trainings under one seed end with the very same predictions."""
 
     def predictions() -> Any:
-        training = train(recipe, sentences[:128], sentences[128:160], precision=precision)
+        held_out = sentences[-len(sentences) // 12 :]
+        training = train(recipe, sentences[:128], held_out, precision=precision)
         return np.concatenate(training.held_out_predictions[-1])
 
     return np.array_equal(predictions(), predictions())
@@ -129,17 +140,90 @@ def peak_gigabytes(device: torch.device) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
+def prepared(
+    recipe: Recipe, sentences: Sequence[Sentence], precision: str
+) -> tuple[Network, list[list[Example]]]:
+    """A network as training sets it up, and its batches."""
+    network, size = Network(recipe, precision=precision), recipe.batch_size
+    examples = [make_example(network, sentence) for sentence in sentences]
+    network.encoder.tune_only_rows(token for encoded, _ in examples for token in encoded.ids)
+    return network, [examples[start : start + size] for start in range(0, len(examples), size)]
+
+
+def inputs_of(batches: Sequence[Sequence[Example]]) -> list[list[Encoded]]:
+    """Without their targets."""
+    return [[encoded for encoded, _ in batch] for batch in batches]
+
+
+def graph_disagreement(
+    recipe: Recipe, sentences: Sequence[Sentence], device: torch.device
+) -> float:
+    """How far the graphs' gradient is from the eager one, as a share of its length.
+
+    It is in float32 and without dropout, on a short batch that the capture did not see.
+    """
+    network, batches = prepared(recipe, sentences[:-3], "float32")
+    for module in network.to(device).train().modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+    batch = pack(inputs_of(batches)[-1], device)
+    targets = torch.as_tensor(np.concatenate([y for _, y in batches[-1]]), device=device)
+
+    def gradient() -> torch.Tensor:
+        network.zero_grad()
+        recipe_loss(recipe, network(batch), targets, batch).backward()
+        return torch.cat([p.grad.flatten() for p in network.parameters() if p.grad is not None])
+
+    with graphed(network, inputs_of(batches)):
+        replayed = gradient()
+    eager = gradient()
+    return float((replayed - eager).norm() / eager.norm())
+
+
+def check_graphs(
+    recipe: Recipe,
+    sentences: Sequence[Sentence],
+    device: torch.device,
+    precision: str,
+    stock_seconds: float,
+) -> bool:
+    """Print the report on CUDA graphs, and return whether they passed."""
+    difference = graph_disagreement(recipe, sentences, device)
+    with mock.patch.dict(os.environ, EMPH_CUDA_GRAPHS="1"):
+        repeated, held = repeats(recipe, sentences, precision), []
+        for _ in range(RUNS):
+            train(recipe, sentences[: 2 * recipe.batch_size], precision=precision)
+            gc.collect()
+            torch.cuda.empty_cache()
+            held.append(torch.cuda.memory_reserved(device) / 1e9)
+    network, batches = prepared(recipe, sentences, precision)
+    optimizer = make_optimizer(network.to(device))
+    with repeatable(device), graphed(network, inputs_of(batches)):
+        seconds, launches = measure(lambda batch: step(network, optimizer, batch), batches)
+
+    growth = held[-1] - held[0]
+    results = {
+        f"agreement with the eager step, {difference:.1e}": difference < TOLERANCE,
+        "repeatability of a seed": repeated,
+        f"memory left by {RUNS} runs, {growth:.2f} GB": growth < MOST_GROWTH,
+    }
+    print("  with CUDA graphs")
+    for name, passed in results.items():
+        print(f"    {name}: {'ok' if passed else 'FAILED'}")
+    print(f"    step time: {1000 * seconds:.1f} ms, in two graphs and {launches} operations")
+    print(f"    ratio: {stock_seconds / seconds:.2f}", flush=True)
+    return all(results.values())
+
+
 def check(folder: str, device: torch.device, precision: str) -> bool:
     """Print one backbone's report, and return whether it passed."""
     recipe = replace(FPAI, backbone=folder, query="w1 w2 w3 w4", layers=(-2, -1), epochs=1)
-    sentences, size = random_sentences(STEPS * recipe.batch_size), recipe.batch_size
+    sentences = random_sentences(STEPS * recipe.batch_size)
     ranked = replace(recipe, fusion="none", loss="mse", pairwise_weight=1.0)
-    repeated = all(repeats(each, sentences, precision) for each in (recipe, ranked))
+    with mock.patch.dict(os.environ, EMPH_CUDA_GRAPHS="0"):
+        repeated = all(repeats(each, sentences, precision) for each in (recipe, ranked))
 
-    network = Network(recipe, precision=precision)
-    examples = [make_example(network, sentence) for sentence in sentences]
-    batches = [examples[start : start + size] for start in range(0, len(examples), size)]
-    network.encoder.tune_only_rows(token for encoded, _ in examples for token in encoded.ids)
+    network, batches = prepared(recipe, sentences, precision)
     stock = StockFpai(recipe)
     difference = disagreement(network.to(device), stock.to(device), batches[0])
     stock.cpu()
@@ -172,6 +256,12 @@ def check(folder: str, device: torch.device, precision: str) -> bool:
     print(f"  step time: {1000 * ours:.1f} ms, in {our_launches} operations")
     print(f"  a stock padded loop: {1000 * theirs:.1f} ms, in {their_launches} operations")
     print(f"  ratio: {theirs / ours:.2f}", flush=True)
+    adam.state.clear()
+    stock.cpu()
+    if device.type == "cuda":
+        agrees &= check_graphs(recipe, sentences, device, precision, theirs)
+    else:
+        print("  with CUDA graphs: not run")
     return agrees and (repeated or device.type == "mps")  # MPS has no deterministic mode
 
 

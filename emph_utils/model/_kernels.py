@@ -1,5 +1,7 @@
 """Faster forms of three stock operations: attention over packed tokens, dropout, and linear."""
 
+import platform
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,9 +12,19 @@ from emph_utils.model.batch import Grid
 
 _INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()
 _HAS_ONEDNN = _INSTRUCTIONS.startswith("AVX") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-# Torch sends float32 products to MKL, which gets half the speed out of an AMD processor with
-# AVX-512. oneDNN gets all of it. Without AVX-512, MKL is the faster of the two.
-_USE_ONEDNN = _HAS_ONEDNN and _INSTRUCTIONS == "AVX512"
+
+
+def _onednn_wins(instructions: str, cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:
+    """Torch sends float32 products to MKL, which gets half the speed out of AMD's AVX-512.
+
+    oneDNN gets all of it. On Intel's processors, and without AVX-512, MKL is the faster.
+    """
+    return instructions == "AVX512" and "AuthenticAMD" in (
+        cpuinfo.read_text() if cpuinfo.exists() else platform.processor()
+    )
+
+
+_USE_ONEDNN = _HAS_ONEDNN and _onednn_wins(_INSTRUCTIONS)
 
 
 def dropout(x: Tensor, p: float) -> Tensor:

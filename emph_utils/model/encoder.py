@@ -19,7 +19,7 @@ __all__: list[str] = []  # reached as `Network.encoder`
 AttentionInterface.register("emph_packed", packed_attention)
 
 # oneDNN compiles and keeps a kernel for each shape, so a row is rounded up with idle tokens.
-_ROW_MULTIPLE = 16
+ROW_MULTIPLE = 16
 ADAPTER_SCALE = 2  # a weight becomes W + 2·up·down; saved models depend on this
 
 
@@ -183,7 +183,7 @@ class Encoder(nn.Module):
 
 
 def _rounded_up(rows: Tensor) -> Tensor:
-    return functional.pad(rows, (0, 0, 0, -len(rows) % _ROW_MULTIPLE))
+    return functional.pad(rows, (0, 0, 0, -len(rows) % ROW_MULTIPLE))
 
 
 def _only_at(tokens: Tensor, layer: Any, x: Tensor, folding: Folding) -> Tensor:

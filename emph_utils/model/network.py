@@ -1,6 +1,6 @@
 """The whole model of a recipe: input format, encoder and head."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -55,6 +55,7 @@ class Network(nn.Module):
         kind: Any = Encoder if backbone.config.model_type in ARCHITECTURES else PaddedEncoder
         self.encoder: Encoder = kind(backbone, recipe)
         self.cache: FrozenStates | None = None
+        self.replay: Callable[[Batch, Tensor | None], list[Tensor]] | None = None  # CUDA graphs
         self.seen: set[str] = set()  # the fingerprints of the sentences that it trained on
         self.eval()
 
@@ -114,6 +115,8 @@ class Network(nn.Module):
         if self.cache and all(sentence.ids in self.cache for sentence in batch.sentences):
             frozen = torch.cat([self.cache[sentence.ids] for sentence in batch.sentences])
         with self._autocast():
+            if self.replay and self.training:
+                return self.head(self.replay(batch, frozen), batch)
             return self.head(self.encoder(batch, frozen, words_only=True), batch)
 
     @torch.no_grad()

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from emph_utils._io.saved import fingerprint, read_about, read_fingerprints
 from emph_utils.errors import EmphError
 from emph_utils.labels import softmax_labels
 from emph_utils.metrics import TASK_MS, match_table, task_score
+from emph_utils.model import _graphs
 from emph_utils.model._device import (
     is_out_of_memory,
     pick_device,
@@ -251,13 +252,16 @@ def train(
     held_out_examples = [make_example(network, sentence) for sentence in held_out]
     training = Training(network)
     device = pick_device()
-    with _explaining_memory(recipe), repeatable(device):
+    with _explaining_memory(recipe), repeatable(device), ExitStack() as graphs:
         network.to(device)
         optimizer = make_optimizer(network)
         starts = range(0, len(sentences), recipe.batch_size)
         steps = len(starts) * recipe.epochs
         schedule = LambdaLR(optimizer, lambda n: learning_rate_factor(recipe.schedule, n, steps))
-        # Dropout's stream must not depend on how many weights were drawn.
+        if _graphs.wanted(device):
+            batches = (each[n : n + recipe.batch_size] for each in epochs for n in starts)
+            graphs.enter_context(_graphs.graphed(network, [[e for e, _ in b] for b in batches]))
+        # Dropout's stream must not depend on how many weights were drawn, or on a capture.
         torch.manual_seed(seed + 2**31)
         if state_file:
             _resume(training, schedule, state_file)

@@ -1,5 +1,6 @@
 """Device placement and mixed precision. Only the tests marked `gpu` need real hardware."""
 
+import os
 import re
 from dataclasses import replace
 from unittest.mock import Mock
@@ -10,7 +11,7 @@ import torch
 from tiny import ARCHITECTURES, planted
 
 from emph_utils.errors import EmphError
-from emph_utils.model import _device, training
+from emph_utils.model import _device, _kernels, training
 from emph_utils.model._device import fastest_precision, pick_device, repeatable
 from emph_utils.model.checkpoint import load_model, save_model
 from emph_utils.model.network import Network
@@ -130,10 +131,28 @@ def test_nothing_is_sent_in_the_background_but_to_cuda(recipe, monkeypatch):
     assert not any(each.get("non_blocking") for each in options)
 
 
-def test_cuda_trains_with_deterministic_algorithms_and_then_puts_them_back(monkeypatch):
-    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
+@pytest.mark.parametrize(
+    ("instructions", "vendor", "expected"),
+    [
+        ("AVX512", "AuthenticAMD", True),
+        ("AVX512", "GenuineIntel", False),
+        ("AVX2", "AuthenticAMD", False),
+    ],
+)
+def test_onednn_is_used_only_where_it_wins(tmp_path, instructions, vendor, expected):
+    (tmp_path / "cpuinfo").write_text(f"processor\t: 0\nvendor_id\t: {vendor}\n")
+    assert _kernels._onednn_wins(instructions, tmp_path / "cpuinfo") == expected
+
+
+@pytest.mark.parametrize(("release", "workspace"), [("2.9.1+cu126", ":4096:8"), ("2.10.0", None)])
+def test_cuda_trains_with_deterministic_algorithms_and_then_puts_them_back(
+    monkeypatch, release, workspace
+):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(release))
+    monkeypatch.setattr(os, "environ", {})
     with repeatable(torch.device("cuda")):
         assert torch.are_deterministic_algorithms_enabled()
+        assert os.environ.get("CUBLAS_WORKSPACE_CONFIG") == workspace
     assert not torch.are_deterministic_algorithms_enabled()
 
 

@@ -1,0 +1,153 @@
+"""The encoder's forward and backward passes as two CUDA graphs, in one shape for a whole run.
+
+An eager step on a GPU mostly waits for its operations to be launched. The head, the losses and
+Adam stay eager, so every recipe can use the graphs.
+"""
+
+import gc
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from emph_utils.errors import EmphError
+from emph_utils.model._device import is_out_of_memory, send
+from emph_utils.model.batch import Batch, Grid, pack
+from emph_utils.model.encoder import ROW_MULTIPLE, Encoder
+from emph_utils.model.network import Network
+from emph_utils.model.puzzle import Encoded
+
+Batches = Sequence[Sequence[Encoded]]
+_MOST_TOKENS = 3072  # above this, an embedding's gradient waits for the GPU and cannot be captured
+
+
+def wanted(device: torch.device) -> bool:
+    """Whether graphs are switched on. They have yet to pass `make check-gpu` on a real GPU."""
+    return device.type == "cuda" and os.environ.get("EMPH_CUDA_GRAPHS") == "1"
+
+
+@contextmanager
+def graphed(network: Network, batches: Batches) -> Iterator[None]:
+    """Within this, a training step on any of the batches replays the encoder.
+
+    A padded or wholly frozen encoder stays eager, as do batches of thousands of tokens.
+    """
+    encoder = network.encoder
+    learns = any(weight.requires_grad for weight in encoder.parameters())
+    if not (isinstance(encoder, Encoder) and learns and _shape(batches)[2] <= _MOST_TOKENS):
+        yield
+        return
+    with ExitStack() as graphs:
+        try:
+            network.replay = _Replay(network.train(), batches, graphs)
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            # A failed capture can leave the random generator stuck, so an eager run is not safe.
+            advice = "Start again without EMPH_CUDA_GRAPHS"
+            raise EmphError(f"A CUDA graph could not be captured: {error}. {advice}.") from error
+        graphs.callback(setattr, network, "replay", None)
+        yield
+
+
+def _shape(batches: Batches) -> tuple[int, int, int]:
+    """The sentences, their length and the tokens that hold any batch. A row's last slot is spare.
+
+    A missing sentence takes one token, since attention over none would give NaN.
+    """
+    rows = max(map(len, batches))
+    tokens = max(sum(len(s.ids) for s in batch) + rows - len(batch) for batch in batches)
+    length = max(len(s.ids) for batch in batches for s in batch)
+    return rows, length + 1, tokens + -tokens % ROW_MULTIPLE
+
+
+@cache
+def _stream(device: torch.device) -> torch.cuda.Stream:
+    """One for every run, because cuBLAS keeps a workspace for each stream that it has seen."""
+    return torch.cuda.Stream(device)
+
+
+class _Replay:
+    """It is called as the encoder is. The graphs read and write tensors that never move."""
+
+    def __init__(self, network: Network, batches: Batches, graphs: ExitStack) -> None:
+        self.encoder, self.device = network.encoder, network.device
+        self.in_bfloat16 = network.precision != "float32"
+        self.weights = [weight for weight in self.encoder.parameters() if weight.requires_grad]
+        self.rows, self.length, self.tokens = _shape(batches)
+        self.batch = pack(batches[0], self.device)
+        self.inputs = send(self._layout(batches[0]), self.device)
+        self.frozen = None
+        if self.encoder.frozen_depth >= 0:
+            like = self.encoder.frozen_states(self.batch)
+            self.frozen = like.new_zeros(self.tokens, *like.shape[1:])
+
+        self.forward, self.backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+        graphs.callback(self.forward.reset)
+        graphs.callback(self.backward.reset)
+        gc.collect()  # an earlier run's graph, if collected during a capture, would break it
+        with torch.cuda.device(self.device):
+            self._capture(_stream(self.device))
+
+    def _capture(self, stream: torch.cuda.Stream) -> None:
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(3):  # libraries set themselves up on first use, which cannot be captured
+                torch.autograd.grad(self._states().sum(), self.weights)
+        torch.cuda.current_stream().wait_stream(stream)
+
+        mode = "thread_local"  # a Dask worker has other threads
+        with torch.cuda.graph(self.forward, stream=stream, capture_error_mode=mode):
+            states = self._states()
+        self.states, self.upstream = states.detach(), torch.zeros_like(states)
+        with torch.cuda.graph(self.backward, self.forward.pool(), stream, capture_error_mode=mode):
+            gradients = torch.autograd.grad(states, self.weights, self.upstream)
+            self.gradients = [each.contiguous() for each in gradients]  # as fused Adam needs
+
+    def _layout(self, sentences: Sequence[Encoded]) -> NDArray[np.int64]:
+        """All the encoder's inputs in one array, which takes one copy to the device."""
+        lengths = np.ones(self.rows, dtype=np.int64)
+        lengths[: len(sentences)] = [len(sentence.ids) for sentence in sentences]
+        filled = np.arange(self.length) < lengths[:, None]
+        used = np.flatnonzero(filled)
+        # An idle token reads the last slot, which is never filled and so has no gradient.
+        per_token = np.zeros((4, self.tokens), dtype=np.int64)
+        per_token[3] = filled.size - 1
+        ids = np.concatenate([sentence.ids for sentence in sentences])
+        per_token[:2, : len(ids)] = ids, np.concatenate([sentence.types for sentence in sentences])
+        per_token[2:, : len(used)] = used % self.length, used
+        index = (filled.cumsum() - 1) * filled.ravel()
+        return np.concatenate([per_token.ravel(), index, filled.ravel()])
+
+    def _states(self) -> Tensor:
+        ids, types, positions, slots = self.inputs[: 4 * self.tokens].view(4, -1)
+        index, filled = self.inputs[4 * self.tokens :].view(2, self.rows, self.length)
+        grid = Grid(index, filled.bool(), slots)
+        batch = replace(self.batch, ids=ids, types=types, positions=positions, token_grid=grid)
+        # A cached cast would lie outside the graph, and keep the weights of the first step.
+        with torch.autocast(
+            self.device.type, torch.bfloat16, self.in_bfloat16, cache_enabled=False
+        ):
+            return torch.stack(self.encoder(batch, self.frozen))
+
+    def __call__(self, batch: Batch, frozen: Tensor | None) -> list[Tensor]:
+        self.inputs.copy_(send(self._layout(batch.sentences), self.device))
+        if self.frozen is not None:
+            assert frozen is not None, "the network's cache must hold the batch"
+            self.frozen[: len(frozen)] = frozen
+        self.forward.replay()
+        states = self.states.detach().requires_grad_()
+        states.register_hook(self._pass_back)
+        return list(states[:, : len(batch.ids)])
+
+    def _pass_back(self, upstream: Tensor) -> None:
+        self.upstream.copy_(upstream)
+        self.backward.replay()
+        for weight, gradient in zip(self.weights, self.gradients, strict=True):
+            weight.grad = gradient  # at every step, since `zero_grad` drops them

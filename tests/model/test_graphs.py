@@ -1,0 +1,177 @@
+"""Training through CUDA graphs, on a CPU: a list of recorded operations stands in for each."""
+
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import torch
+from tiny import ARCHITECTURES, planted, save_backbone
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from emph_utils.errors import EmphError
+from emph_utils.model import _graphs, _kernels, training
+from emph_utils.model.network import Network
+from emph_utils.model.training import train
+from emph_utils.recipes import Recipe
+from tools import check_gpu
+
+SENTENCES, HELD_OUT = planted(27), planted(4, seed=1)  # the last batch is short
+BASE = Recipe(layers=(3, 4), batch_size=8, epochs=2, learning_rate=1e-3, adam_epsilon=1e-4)
+SYSTEMS = {
+    "fpai": {"query": "the shop", "softmax_labels": True},
+    "ernie": {"layers": (1, 4), "fusion": "none", "pairwise_weight": 1.0, "tuned_layers": 2},
+}
+WAITS = ("aten::_local_scalar_dense", "aten::nonzero", "aten::lift_fresh")  # or copies from a host
+
+
+class Recording(TorchDispatchMode):
+    """Like a graph, it repeats operations on the very tensors that they had, and no Python."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.replays = [], 0
+
+    def __torch_dispatch__(self, operation, _, args=(), kwargs=None):
+        if operation.name() in WAITS:
+            raise RuntimeError(f"{operation} is not permitted when capturing")
+        result = operation(*args, **kwargs or {})
+        if not operation.is_view:
+            tensors = tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, result))
+            self.calls.append((operation, *tensors))
+        return result
+
+    def replay(self):
+        self.replays += 1
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            for operation, args, kwargs, result in self.calls:
+                fresh = tree_leaves(operation(*args, **kwargs))
+                for kept, new in zip(tree_leaves(result), fresh, strict=True):
+                    if kept is not None and kept.data_ptr() != new.data_ptr():
+                        kept.copy_(new)
+
+    def reset(self):
+        self.calls = None
+
+    def pool(self):
+        pass
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """Switches graphs on, and lists those that are made."""
+    made = []
+
+    @contextmanager
+    def capture(graph, pool=None, stream=None, capture_error_mode="global"):
+        made.append(graph)
+        with graph:
+            yield
+
+    monkeypatch.setenv("EMPH_DEVICE", "cpu")
+    monkeypatch.setenv("EMPH_CUDA_GRAPHS", "1")
+    on_cuda = _graphs.wanted
+    monkeypatch.setattr(_graphs, "wanted", lambda _: on_cuda(torch.device("cuda")))
+    monkeypatch.setattr(_graphs, "_stream", Mock())
+    monkeypatch.setattr(_graphs, "gc", Mock())
+    monkeypatch.setattr(_kernels, "_USE_ONEDNN", False)
+    cuda = Mock(CUDAGraph=Recording, graph=capture, device=nullcontext, stream=nullcontext)
+    monkeypatch.setattr(_graphs, "torch", Mock(wraps=torch, cuda=cuda, bfloat16=torch.bfloat16))
+    return made
+
+
+@pytest.fixture
+def recipe(tiny_backbone):
+    return replace(BASE, backbone=tiny_backbone())
+
+
+@pytest.mark.parametrize(
+    ("architecture", "change", "precision"),
+    [
+        *((name, change, "float32") for name in ARCHITECTURES for change in SYSTEMS.values()),
+        ("roberta", {"adapter_rank": 2, "tuned_layers": 3, "remove_word": 0.3}, "float32"),
+        ("roberta", {"fusion": "cnn"}, "bfloat16"),
+    ],
+)
+def test_it_trains_as_the_eager_step_does(
+    graphs, monkeypatch, tmp_path, architecture, change, precision
+):
+    backbone = save_backbone(tmp_path, architecture, dropout=0)
+    recipe = replace(BASE, backbone=backbone, dropout=0, **change)
+    replayed = train(recipe, SENTENCES, HELD_OUT, precision=precision)
+    monkeypatch.delenv("EMPH_CUDA_GRAPHS")
+    eager = train(recipe, SENTENCES, HELD_OUT, precision=precision)
+    assert [graph.replays for graph in graphs] == [8, 8]
+    rounding = 1e-5 if precision == "float32" else 2e-3  # a weight moves by up to 8e-3
+    np.testing.assert_allclose(replayed.losses, eager.losses, atol=rounding)
+    torch.testing.assert_close(
+        replayed.network.trained_tensors(), eager.network.trained_tensors(), atol=rounding, rtol=0
+    )
+
+
+def test_dropout_is_on_and_draws_anew(graphs, recipe):
+    still = replace(recipe, dropout=0, learning_rate=1e-12, epochs=3)
+    assert np.diff(np.sort(train(still, SENTENCES[:1]).losses, axis=None)).min() > 1e-5
+
+
+def test_the_encoders_weights_move_at_every_step(graphs, recipe):
+    name, weights = "encoder.layers.0.output.dense.weight", []
+    for epochs in (1, 2):
+        network = train(replace(recipe, epochs=epochs), SENTENCES[:8]).network
+        weights.append(network.get_parameter(name))
+    assert not weights[0].equal(Network(recipe).get_parameter(name))
+    assert not weights[1].equal(weights[0])
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_an_interrupted_run_resets_its_graphs_and_resumes_exactly(
+    graphs, recipe, monkeypatch, tmp_path, system
+):
+    monkeypatch.setattr(training, "_LONG_RUN_SECONDS", 0)
+    recipe, state = replace(recipe, **SYSTEMS[system]), tmp_path / "state"
+    stop = Mock(side_effect=[None] * 5 + [KeyboardInterrupt])
+    with pytest.raises(KeyboardInterrupt):
+        train(recipe, SENTENCES, state_file=state, on_progress=stop)
+    resumed, whole = train(recipe, SENTENCES, state_file=state), train(recipe, SENTENCES)
+    assert resumed.losses == whole.losses
+    assert [(graph.replays, graph.calls) for graph in graphs[::2]] == [(n, None) for n in (6, 4, 8)]
+    assert whole.network.replay is None
+
+
+def test_what_cannot_be_captured_stays_eager(graphs, recipe, tiny_backbone, monkeypatch):
+    train(replace(recipe, backbone=tiny_backbone("electra")), SENTENCES[:2])
+    train(replace(recipe, tuned_layers=0), SENTENCES[:2])
+    monkeypatch.setattr(_graphs, "_MOST_TOKENS", 16)
+    train(recipe, SENTENCES[:8])
+    assert not graphs
+
+
+def test_a_failed_capture_stops_with_a_message(graphs, recipe, monkeypatch):
+    monkeypatch.setattr(_kernels, "dropout", lambda x, p: x + x.sum().item())
+    with pytest.raises(EmphError, match=r"not permitted.*without EMPH_CUDA_GRAPHS"):
+        train(recipe, SENTENCES)
+    assert [graph.calls for graph in graphs] == [None]
+
+
+def test_a_cpu_never_uses_them(monkeypatch):
+    monkeypatch.setenv("EMPH_CUDA_GRAPHS", "1")
+    assert not _graphs.wanted(torch.device("cpu"))
+
+
+@pytest.mark.parametrize("fault", [None, "agreement", "memory"])
+def test_the_gpu_check_covers_them(graphs, recipe, monkeypatch, capsys, fault):
+    monkeypatch.setattr(check_gpu, "RUNS", 3)
+    leak = 2**30 * (fault == "memory")
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: leak * len(graphs))
+    if fault == "agreement":  # the graphs go on reading their first batch
+        layout = _graphs._Replay._layout
+        monkeypatch.setattr(
+            _graphs._Replay, "_layout", lambda self, _: layout(self, self.batch.sentences)
+        )
+    recipe = replace(recipe, epochs=1)
+    passed = check_gpu.check_graphs(recipe, planted(16), torch.device("cpu"), "float32", 1.0)
+    failures = [line for line in capsys.readouterr().out.splitlines() if "FAILED" in line]
+    assert passed == (not fault)
+    assert [fault in line for line in failures] == [True] * bool(fault)
