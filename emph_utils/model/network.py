@@ -51,7 +51,7 @@ class Network(nn.Module):
                 f"Cannot load the backbone {recipe.backbone}: its tokenizer is another model's, "
                 f"with {len(tokenizer)} tokens for {embeddings} embeddings"
             )
-        self.head = (OwnHead if recipe.head else Head)(recipe, backbone.config.hidden_size)
+        self.head: Any = (OwnHead if recipe.head else Head)(recipe, backbone.config.hidden_size)
         kind: Any = Encoder if backbone.config.model_type in ARCHITECTURES else PaddedEncoder
         self.encoder: Encoder = kind(backbone, recipe)
         self.cache: FrozenStates | None = None
