@@ -35,7 +35,6 @@ publish: $(READY)
 check-results: $(READY)
 	$(SCRATCH) && EMPH_PROFILE=cpu EMPH_NO_TRAINING=1 $(NBVAL) --nbval notebooks \
 		&& $(PY) -m tools.publish compare --out "$$EMPH_OUT"
-	$(SCRATCH) && EMPH_PROFILE=cpu EMPH_NO_TRAINING=1 $(NBVAL) --nbval-lax tests/fixtures/released
 
 # It installs nothing, so that it runs offline: on .venv if there is one, and else on $(PYTHON).
 check-gpu:

@@ -81,6 +81,17 @@ def test_the_readme_has_the_published_protocols_scores():
         assert rows("README.md")[f"`{name}`"] == [cell.replace("nan", "") for cell in cells]
 
 
+def test_the_readme_and_the_front_page_have_notebook_13s_headline():
+    headline = table("13_headline").index[0]
+    assert headline in text("README.md").replace("**", "")
+    assert headline in text("notebooks/00_findings.ipynb")
+
+
+def test_each_claim_is_judged_in_one_notebook():
+    judged = [n for path in paths.TABLES.glob("??_claims.csv") for n in table(path.stem).index]
+    assert sorted(judged) == sorted(table("claims").index)
+
+
 def test_the_model_card_has_the_recorded_calibration():
     for row, column in {"Mean score": "score", "Annotators' share": "annotators"}.items():
         recorded = table("12_calibration")[column].map("{:.2f}".format)

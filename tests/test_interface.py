@@ -7,11 +7,14 @@ import re
 from functools import cached_property
 from pathlib import Path
 
+import pytest
+
 from emph_utils import paths
 from tools import reference
 from tools.reference import call, public_modules
 
 PINNED = Path(__file__).parent / "fixtures" / "interface.txt"
+ANNOUNCED = set()  # breaks that the changelog explains
 BUILT_BY_USERS = {
     "Encoded",
     "InputFormat",
@@ -49,12 +52,54 @@ def test_the_reference_is_what_the_docstrings_say():
     assert reference.PAGE.read_text("utf-8") == reference.page()
 
 
+def keeps(released, now):
+    """Whether every call that fits one signature means the same to the other."""
+    if "(" not in released:
+        return True
+    old, new = (
+        ast.parse(f"def f({line.partition('(')[2]}: ...").body[0].args for line in (released, now)
+    )
+    names = [[each.arg for each in arguments.args] for arguments in (old, new)]
+    before, after = defaults(old), defaults(new)
+    same = all(name in after and before[name] in (None, after[name]) for name in before)
+    optional = all(after[name] is not None for name in after.keys() - before.keys())
+    return names[1][: len(names[0])] == names[0] and same and optional
+
+
+def defaults(arguments):
+    padded = [None] * (len(arguments.args) - len(arguments.defaults)) + arguments.defaults
+    named = zip(arguments.args + arguments.kwonlyargs, padded + arguments.kw_defaults, strict=True)
+    return {each.arg: default and ast.unparse(default) for each, default in named}
+
+
+@pytest.mark.parametrize(
+    ("now", "kept"),
+    [
+        ("f(a, b=1, c=2, *, d=3)", True),
+        ("f(a=0, b=1, *, e=4, d=3)", True),
+        ("f(a, b=10, *, d=3)", False),
+        ("f(a, b=1, *, d=30)", False),
+        ("f(a, b, *, d=3)", False),
+        ("f(a, c=2, b=1, *, d=3)", False),
+        ("f(a, b=1, *, d=3, e)", False),
+        ("f(a, b=1)", False),
+    ],
+)
+def test_a_changed_default_or_order_counts_as_a_break(now, kept):
+    assert keeps("f(a, b=1, *, d=3)", now) == kept
+
+
 def test_every_released_name_and_argument_is_still_there():
-    """A released call may only gain arguments at its end."""
     now = {line.partition("(")[0]: line for line in interface()}
-    for release in PINNED.parent.glob("released/*/interface.txt"):
-        for line in release.read_text().splitlines():
-            assert now[line.partition("(")[0]].startswith(line.removesuffix(")"))
+    released = PINNED.with_name("released_interface.txt").read_text().splitlines()
+    broken = {
+        name
+        for line in released
+        if (name := line.partition("(")[0]) not in now or not keeps(line, now[name])
+    }
+    assert broken == ANNOUNCED
+    changelog = (paths.ROOT / "CHANGELOG.md").read_text("utf-8")
+    assert all(name.rpartition(".")[2] in changelog for name in ANNOUNCED)
 
 
 def test_the_notebooks_and_the_docs_import_nothing_else():

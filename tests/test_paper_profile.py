@@ -8,6 +8,7 @@ from tiny import save_backbone
 
 from emph_utils import paths
 from emph_utils.corpus import Corpus, load_sample
+from emph_utils.formats import write_submission
 from emph_utils.model import network
 from emph_utils.study import report
 from emph_utils.study._runner import execute
@@ -52,14 +53,14 @@ def run(folders, tmp_path, monkeypatch):
     )
     monkeypatch.setattr(report, "display", shown.append)
 
-    def run(number):
+    def run(number, edit=("", ""), **parameters):
         names = {"__name__": "__main__"}
         for cell in read_notebook(NOTEBOOKS[number]).cells:
             if cell.cell_type == "code":
-                exec(cell.source, names)
+                exec(cell.source.replace(*edit), names)
             if "parameters" in cell.metadata.get("tags", ()):
                 names |= {"profile": "paper", "out": str(folders["out"]), "folds": 2, "seeds": 1}
-                names["timed"] = True
+                names |= {"timed": True, **parameters}
         said = [each.data for each in shown if isinstance(getattr(each, "data", None), str)]
         return names, "\n".join(said)
 
@@ -77,7 +78,8 @@ def test_it_runs_and_scores_no_pooled_model_on_dev(run, number, trained, folders
     assert "nan" not in said.split()
     for path in (folders["out"] / "tables").glob(f"{number}_claims.csv"):
         claims = pd.read_csv(path, index_col="id")
-        assert set(claims["protocol"]) == {"published"}
+        full_size = {"F1", "F4", "F7", "F9", "F10", "F12", "E1", "E2", "E6", "E7", "E8"}
+        assert list(claims["protocol"] == "published") == list(claims.index.isin(full_size))
         assert set(claims.query("finding == 'not run'").index) <= {"F11"}
 
 
@@ -96,3 +98,26 @@ def test_it_runs_and_scores_no_pooled_model_on_dev(run, number, trained, folders
 def test_it_finishes_with_some_rows_skipped(run, number, skip):
     with skipping([skip]):
         assert "not run" in run(number)[1]
+
+
+def test_notebook_03_widens_its_intervals_for_a_fourth_row(run):
+    fourth = '"raw labels": ', '"no dropout": replace(fpai, dropout=0), "raw labels": '
+    names, _ = run("03", fourth)
+    assert len(names["compared"]) == 1 + 4
+    expected = names["choices"].difference("CNN fusion", "FPAI", comparisons=4)
+    assert names["compared"].loc["CNN fusion", "high"] == expected.high
+    assert names["fusion"].low == pytest.approx(-expected.high)
+
+
+def test_notebook_14_takes_a_file_and_its_values_of_m_even_under_quick(run, tmp_path, monkeypatch):
+    mine, drawn = load_sample().dev[:20], []
+    write_submission(tmp_path / "mine.txt", mine, [sentence.gold for sentence in mine])
+    monkeypatch.setattr(report.Report, "figure", lambda _, figure, name: drawn.extend(figure.axes))
+    options = {"train": str(tmp_path / "mine.txt"), "ms": "1,3", "out": str(tmp_path)}
+    names, said = run("14", profile="quick", **options)
+    assert set(names["table"]["texts"]) == {20}
+    assert names["table"]["score"].notna().all()
+    assert names["other"].ms == (1, 3)
+    assert drawn[0].get_title() == "Out-of-fold scores on mine.txt"
+    assert "m = 1, 3," in drawn[0].get_xlabel()
+    assert "slides" not in said

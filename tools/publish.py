@@ -90,6 +90,7 @@ def check_record(run: Run, found: Record) -> None:
 def publish(only: Sequence[str] = ()) -> None:
     """Execute the notebooks from data/runs alone. Nothing is replaced unless all of them finish."""
     os.environ["EMPH_NO_TRAINING"] = "1"
+    only = [*only, "00"] if only else ()  # the front page gathers the others' claims
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder)
         reproduce(profile="cpu", only=only, out=out)
@@ -99,11 +100,9 @@ def publish(only: Sequence[str] = ()) -> None:
             for target in (paths.ROOT / "figures", paths.TABLES):
                 for old in target.glob(f"{path.name[:2]}_*"):
                     old.unlink()
-        for source, target in (
-            (out / "figures", paths.ROOT / "figures"),
-            (out / "tables", paths.TABLES),
-        ):
-            for file in source.glob("*"):
+        kept = {"figures/*.png": paths.ROOT / "figures", "tables/*.csv": paths.TABLES}
+        for pattern, target in kept.items():
+            for file in out.glob(pattern):
                 write_atomically(target / file.name, file.read_bytes())
 
 

@@ -21,31 +21,18 @@ def finding(verdict: str, ours: Estimate, paper: float | None, in_score: bool = 
     return "open"
 
 
-def in_words(what: str, found: str, ours: Estimate, paper: float | None) -> str:
-    """A sentence about the statistic `what`, such as "The query's gain"."""
+def in_words(what: str, ours: Estimate, paper: float | None, in_score: bool = True) -> str:
+    """The statistic `what`, such as "The query's gain", and then the paper's figure."""
+    digits = 4 if in_score and max(abs(ours.low), abs(ours.high)) < 0.02 else 3
+    digits = 4 if max(abs(ours.low), abs(ours.high)) < 0.002 else digits
+
+    def figure(value: float) -> str:
+        return f"{round(value, digits) + 0:{'+' * in_score}.{digits}f}".replace("-", "−")
+
     if ours.missing:
-        return f"{what} has not been measured."
-    value, low, high = map(_figure, (ours.value, ours.low, ours.high))
-    if math.isnan(ours.low):
-        return f"{what} is {ours.value:.4g}."
-    if found == "negligible":
-        return f"{what} lies between {low} and {high}, too small to matter."
-    if found in ("open", "not a result"):
-        return f"{what} could be anywhere from {low} to {high}."
-    if paper is None:
-        return f"{what} is {value} ({low} to {high})."
-
-    if found == "different size":
-        claimed = value
-    elif paper > ours.high:
-        claimed = f"at most {high}"
-    elif paper < ours.low:
-        claimed = f"at least {low}"
+        sentence = f"{what} has not been measured."
+    elif math.isnan(ours.low):
+        sentence = f"{what} is {ours.value:.4g}."
     else:
-        claimed = f"{value} ({low} to {high})"
-    return f"{what} is {claimed}, where the paper has {_figure(paper)}."
-
-
-def _figure(value: float) -> str:
-    digits = 4 if abs(value) < 0.01 else 3
-    return f"{round(value, digits) + 0:.{digits}f}".replace("-", "−")
+        sentence = f"{what} is {figure(ours.value)} ({figure(ours.low)} to {figure(ours.high)})."
+    return sentence if paper is None else f"{sentence} The paper's figure is {figure(paper)}."

@@ -70,7 +70,7 @@ class _Walk:
         if package in ("emph_utils", "torch") or package in sys.stdlib_module_names:
             return False
         file = getattr(sys.modules.get(str(module)), "__file__", None) or ""
-        return package == self._home or not file.startswith(_LIBRARIES)
+        return package in (self._home, "__main__") or not file.startswith(_LIBRARIES)
 
     def _describe(self, name: str, value: Any, attributes: tuple[str, ...] = ()) -> object:
         """`attributes` are the names that the code may look up in a module."""

@@ -36,6 +36,7 @@ def use_theme() -> None:
         "figure.constrained_layout.use": True,
         "figure.figsize": (8, 3.5),
         "grid.color": "0.92",
+        "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     }
     sns.set_theme(
         style="whitegrid", palette="colorblind", font="DejaVu Sans", font_scale=0.9, rc=options
@@ -91,10 +92,9 @@ def plot_intervals(
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     if column == "difference":
         ax.axvline(0, color="0.3", linewidth=1)
-    ax.set_yticks(
-        rows,
-        [f"{name} (not run)" if pd.isna(value) else name for name, value in table[column].items()],
-    )
+    notes = table["note"].fillna("") if "note" in table else pd.Series("", table.index)
+    notes = notes.where(table[column].notna(), "not run")
+    ax.set_yticks(rows, [f"{name} ({note})" if note else name for name, note in notes.items()])
     ax.set_ylim(len(table) - 0.5, -0.5)
     ax.xaxis.set_major_locator(MaxNLocator(6))
     return ax
@@ -153,9 +153,8 @@ def plot_claims(claims: pd.DataFrame) -> Figure:
     colours = {"reproduced": GREEN, "different size": GREEN, "not reproduced": RED}
     colours["negligible"] = BLUE
     measured = claims.dropna(subset="low").set_index("id")
-    is_small = measured[["low", "high"]].abs().max(axis=1) < 0.04
-    is_small &= (measured.index != "E6") | (measured["notebook"] != "13")  # a squared error
-    panels = {"difference in score": is_small, "each claim's own statistic": ~is_small}
+    in_score = measured["in_score"].astype(bool)
+    panels = {"difference in score": in_score, "each claim's own statistic": ~in_score}
     parts = {label: measured[rows] for label, rows in panels.items() if rows.any()}
 
     published = measured.index[measured["protocol"] == "published"]

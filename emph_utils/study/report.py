@@ -1,8 +1,10 @@
 """A notebook's tables, figures and verdicts: shown there, and saved in the lab's `out` folder."""
 
+import csv
 import inspect
 import io
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +19,7 @@ from emph_utils.metrics import Scores
 from emph_utils.study._findings import finding, in_words
 from emph_utils.study.lab import Lab
 from emph_utils.study.plots import plot_intervals, plot_sentence
+from emph_utils.study.results import Results
 from emph_utils.study.statistics import Estimate
 
 __all__ = ["Report"]
@@ -35,7 +38,9 @@ CLAIM_COLUMNS = [
     "finding",
     "protocol",
     "summary",
+    "in_score",
 ]
+_FORMULA, _NUMBER = re.compile(r"\s*[=+@-]"), re.compile(r"[-+](\d+\.?\d*(e[-+]\d+)?|inf)")
 
 
 class Report:
@@ -43,7 +48,7 @@ class Report:
 
     def __init__(self, lab: Lab, notebook: str) -> None:
         self._out, self._profile, self._notebook = lab.out, lab.profile, notebook
-        self._protocol = "published" if lab.profile.name == "paper" else "reduced"
+        self._lab = lab
         self._claims: dict[str, dict[str, Any]] = {}
 
     def say(self, text: str) -> None:
@@ -97,20 +102,27 @@ class Report:
     def save_table(self, frame: pd.DataFrame, stem: str) -> None:
         """Write tables/`stem`.csv, with a column for the profile."""
         frame = frame.assign(profile=self._profile.name)
-        text = frame.to_csv(index=any(frame.index.names), float_format="%.6g", lineterminator="\n")
-        write_atomically(self._out / "tables" / f"{stem}.csv", text.encode())
+        text = frame.to_csv(
+            index=any(frame.index.names), float_format="%.6g", quoting=csv.QUOTE_ALL
+        )
+        rows, safe = csv.reader(io.StringIO(text, newline="")), io.StringIO()
+        csv.writer(safe, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+        write_atomically(self._out / "tables" / f"{stem}.csv", safe.getvalue().encode())
 
     def figure(
         self, figure: Figure, name: str, caption: str | None = None, *, show: bool = True
     ) -> None:
-        """Show and save it. `caption` replaces the profile's, and its titles are its alt text."""
+        """Show it, and save it as PNG and PDF. `caption` replaces the profile's."""
         figure.text(
             1, 0, caption or self._profile.caption, ha="right", va="top", fontsize=8, color="0.4"
         )
-        png = io.BytesIO()
+        png, pdf = io.BytesIO(), io.BytesIO()
         figure.savefig(png, dpi=110, bbox_inches="tight", metadata={"Software": None})
+        figure.savefig(pdf, format="pdf", bbox_inches="tight", metadata={"CreationDate": None})
         plt.close(figure)
-        write_atomically(self._out / "figures" / f"{self._notebook}_{name}.png", png.getvalue())
+        for kind, file in {"png": png, "pdf": pdf}.items():
+            path = self._out / "figures" / f"{self._notebook}_{name}.{kind}"
+            write_atomically(path, file.getvalue())
         titles = figure.get_suptitle() or "; ".join(
             filter(None, (ax.get_title() for ax in figure.axes))
         )
@@ -160,68 +172,52 @@ class Report:
         note: str = "",
         in_score: bool = True,
         published: bool = False,
+        runs: Results | None = None,
     ) -> None:
         """Record a claim. `paper` is the paper's figure for the statistic that `ours` estimates.
 
         The finding's summary is a sentence about `what`, the statistic's name, and then `note`.
-        `in_score` is false unless the statistic is a difference in score.
-        `published` says that the experiment follows the paper's protocol under any profile.
+        `in_score` is false unless the statistic is a difference in score. The protocol is that of
+        `runs`, or else of all the lab's experiments; `published` is for a claim that needs no run.
         """
-        verdict = "not a result" if self._profile.name == "quick" else verdict
+        quick = self._profile.name == "quick"
+        verdict = "not a result" if quick else verdict
         if not isinstance(ours, Estimate):
             ours = Estimate(ours, math.nan, math.nan, math.nan)
         found = finding(verdict, ours, paper, in_score)
-        sentence = in_words(what or "The figure", found, ours, paper) if what or not note else ""
+        sentence = in_words(what or "The figure", ours, paper, in_score) if what or not note else ""
         summary = " ".join(f"{sentence} {note}".split())
-        protocol = "published" if published else self._protocol
+        published = runs.published if runs else published or self._lab.follows_the_papers
+        protocol = "published" if published and not quick else "reduced"
         self._claims[id] = {"id": id, "claim": claim, "paper": paper, "verdict": verdict}
         self._claims[id] |= {"ours": ours.value, "low": ours.low, "high": ours.high}
         self._claims[id] |= {"finding": found, "protocol": protocol, "summary": summary}
+        self._claims[id] |= {"in_score": in_score, "notebook": self._notebook}
         table = pd.DataFrame(self._claims.values(), columns=CLAIM_COLUMNS)
-        self.save_table(table.assign(notebook=self._notebook), f"{self._notebook}_claims")
+        self.save_table(table, f"{self._notebook}_claims")
 
-        caption = self._profile.caption
-        if published and self._profile.name == "cpu":
-            caption = "published protocol"
-        text = f"**{id}. {claim}: {found}.** {summary}"
-        if not math.isnan(ours.low):
-            text += f"\n\nWe measure {ours:.4f} ({caption}). The direction's verdict: {verdict}."
-        if found == "open":
+        text = f"**{id}. {claim}: {found}** ({protocol} protocol). {summary}"
+        if found == "open" and not math.isnan(ours.detectable):
             text += " The smallest effect that this experiment would reliably see is "
             text += f"{ours.detectable:.4f}."
         self.say(text)
 
     def all_claims(self) -> pd.DataFrame:
-        """Each claim under this profile, from the published protocol if that has been run.
-
-        A notebook's row comes from `out` if it has got that far there, and else as committed.
-        """
-        tables = []
+        """Each claim under this profile: from `out` if it is judged there, or else as committed."""
+        tables = [pd.DataFrame(columns=CLAIM_COLUMNS)]
         for folder in (paths.TABLES, self._out / "tables"):
-            for path in folder.glob("[0-9][0-9]_claims.csv"):
+            for path in sorted(folder.glob("[0-9][0-9]_claims.csv")):
                 table = pd.read_csv(path, dtype={"notebook": str})
-                if table["profile"].eq(self._profile.name).all():
-                    tables.append(table if "finding" in table else self._with_findings(table))
-        claims = pd.concat(tables).drop_duplicates(["id", "notebook"], keep="last")
-        measured = claims["ours"].notna()
-        published = claims["protocol"].eq("published")
-        # Measured beats not run, and then published beats reduced. Ties go to the later notebook.
-        claims["rank"] = 2 * measured + (published == measured)
-        claims = claims.sort_values(["rank", "notebook"]).drop_duplicates("id", keep="last")
-        claims = claims[CLAIM_COLUMNS]
+                if list(table) == CLAIM_COLUMNS and table["profile"].eq(self._profile.name).all():
+                    tables.append(table)
+        claims = pd.concat(tables[1:] or tables).drop_duplicates("id", keep="last")
         return claims.sort_values("id", key=lambda ids: ids.map(_claim_order), ignore_index=True)
 
-    def _with_findings(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A table from the first release has verdicts alone."""
-        rows = []
-        for row in table.to_dict("records"):
-            ours = Estimate(row["ours"], row["low"], row["high"], math.nan)
-            paper = None if pd.isna(row["paper"]) else row["paper"]
-            found = finding(row["verdict"], ours, paper)
-            summary = in_words("The figure", found, ours, paper)
-            rows.append(row | {"finding": found, "protocol": self._protocol, "summary": summary})
-        return pd.DataFrame(rows)
+
+def _claim_order(id: str) -> tuple[bool, int, str]:
+    return id[0] != "F", len(id), id
 
 
-def _claim_order(id: str) -> tuple[bool, int]:
-    return id[0] != "F", int(id[1:])
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts as a formula does."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

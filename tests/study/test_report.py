@@ -7,13 +7,18 @@ import pandas as pd
 import pytest
 
 from emph_utils import paths
-from emph_utils.study.profiles import PROFILES
+from emph_utils.recipes import FPAI
+from emph_utils.study._runner.planning import planning
+from emph_utils.study.lab import Lab
+from emph_utils.study.profiles import PROFILES, Profile
 from emph_utils.study.report import Report
-from emph_utils.study.statistics import NOT_RUN, Estimate
+from emph_utils.study.statistics import Estimate
 
 
 def report(out, notebook, profile="cpu"):
-    return Report(SimpleNamespace(out=out, profile=PROFILES[profile]), notebook)
+    return Report(
+        SimpleNamespace(out=out, profile=PROFILES[profile], follows_the_papers=False), notebook
+    )
 
 
 def verdicts(out, profile="cpu"):
@@ -41,41 +46,58 @@ def test_the_verdicts_of_two_profiles_are_never_mixed(tmp_path):
     assert verdicts(tmp_path, "cpu") == [("F9", "holds"), ("F10", "holds"), ("E1", "holds")]
 
 
-@pytest.mark.parametrize("order", [("10", "13"), ("13", "10")])
-def test_a_published_protocol_that_has_been_run_wins_in_any_order(tmp_path, order):
-    for notebook in order:
-        each = report(tmp_path, notebook)
-        if notebook == "13":
-            each.claim("F9", "A claim", None, 0.1, "contradicted", published=True)
-            each.claim("F10", "A claim", None, NOT_RUN, "not run", published=True)
-        else:
-            each.claim("F9", "A claim", None, 0.5, "holds")
-    assert verdicts(tmp_path) == [("F9", "contradicted"), ("F10", "holds"), ("E1", "holds")]
-    assert report(tmp_path, "11").all_claims()["protocol"].tolist()[:2] == ["published", "reduced"]
+def test_a_claims_protocol_follows_its_runs(tmp_path):
+    for id, published in (("F9", True), ("F10", False)):
+        runs = SimpleNamespace(published=published)
+        report(tmp_path, id, "paper").claim(id, "A claim", None, 0.1, "holds", runs=runs)
+        (table,) = (tmp_path / "tables").glob(f"{id}_claims.csv")
+        assert pd.read_csv(table)["protocol"].item() == ("published" if published else "reduced")
 
 
-def test_a_table_from_the_first_release_has_no_protocol_and_still_counts(tmp_path):
-    (tmp_path / "tables").mkdir()
-    (tmp_path / "tables" / "10_claims.csv").write_text(
-        "id,claim,paper,ours,low,high,verdict,notebook,profile\n"
-        "F9,A claim,,0.1,,,contradicted,10,cpu\n"
-    )
-    first = report(tmp_path, "11").all_claims().iloc[0]
-    assert first[["finding", "protocol"]].tolist() == ["not reproduced", "reduced"]
+def test_a_lab_with_fewer_folds_than_the_paper_makes_no_published_claim(lab, monkeypatch):
+    monkeypatch.setattr(Profile, "load_corpus", lambda _: lab.corpus)
+    protocols = []
+    for folds in (None, 2):
+        paper = Lab("paper", out=lab.out, folds=folds)
+        with planning():
+            paper.cross_validate({"a": FPAI})
+        Report(paper, "06").claim("F1", "A claim", None, 0.1, "holds")
+        protocols += list(Report(paper, "00").all_claims()["protocol"])
+    assert protocols == ["published", "reduced"]
+
+
+def test_a_saved_table_keeps_text_that_looks_like_a_formula_as_text(tmp_path):
+    cells = {"=head": ["=1+1", "@SUM(A1)", "-2+3", 'a "b",\nc'], "x": [-1.5, -2e-7, nan, 3]}
+    report(tmp_path, "12").save_table(pd.DataFrame(cells), "t")
+    saved = pd.read_csv(tmp_path / "tables" / "t.csv")
+    assert saved["'=head"].tolist() == ["'=1+1", "'@SUM(A1)", "'-2+3", 'a "b",\nc']
+    assert saved["x"].tolist() == pytest.approx(cells["x"], nan_ok=True)
+
+
+def test_a_figure_is_saved_as_a_png_and_a_pdf(tmp_path):
+    report(tmp_path, "03").sentence(["Big", "sale"], {"a": [0.1, 0.9]}, "f", "A title")
+    starts = {path.name: path.read_bytes()[:4] for path in (tmp_path / "figures").iterdir()}
+    assert starts == {"03_f.png": b"\x89PNG", "03_f.pdf": b"%PDF"}
 
 
 @pytest.mark.parametrize(
     ("verdict", "interval", "paper", "found", "words"),
     [
         ("not run", (nan, nan), 0.01, "not run", "has not been measured."),
-        ("holds", (0.01, 0.03), 0.02, "reproduced", "is 0.020 (0.010 to 0.030), where the paper"),
-        ("holds", (0.001, 0.003), None, "reproduced", "is 0.0020 (0.0010 to 0.0030)."),
-        ("holds", (0.02, 0.04), 0.119, "different size", "is 0.030, where the paper has 0.119."),
+        ("holds", (0.01, 0.03), 0.02, "reproduced", "is +0.020 (+0.010 to +0.030). The paper's"),
+        ("holds", (0.001, 0.003), None, "reproduced", "is +0.0020 (+0.0010 to +0.0030). Mind."),
+        ("holds", (0.02, 0.04), 0.119, "different size", "is +0.030 (+0.020 to +0.040). The"),
         ("contradicted", (-0.03, -0.01), None, "not reproduced", "is −0.020 (−0.030 to −0.010)."),
-        ("not resolved", (-0.001, 0.004), 0.01, "not reproduced", "is at most 0.0040, where"),
-        ("not resolved", (-0.001, 0.007), -0.005, "not reproduced", "is at least −0.0010, where"),
-        ("not resolved", (-0.005, 0.004), 0.001, "negligible", "lies between −0.0050 and 0.0040"),
-        ("not resolved", (-0.001, 0.006), 0.005, "open", "could be anywhere from −0.0010 to"),
+        (
+            "not resolved",
+            (-0.001, 0.004),
+            0.01,
+            "not reproduced",
+            "is +0.0015 (−0.0010 to +0.0040)",
+        ),
+        ("not resolved", (-0.001, 0.007), -0.005, "not reproduced", "is +0.0030 (−0.0010 to"),
+        ("not resolved", (-0.005, 0.004), 0.001, "negligible", "is −0.0005 (−0.0050 to +0.0040)"),
+        ("not resolved", (-0.001, 0.006), 0.005, "open", "is +0.0025 (−0.0010 to +0.0060)"),
     ],
 )
 def test_the_first_finding_that_fits_applies(tmp_path, verdict, interval, paper, found, words):
