@@ -14,6 +14,7 @@ from emph_utils.recipes import ADAPTER, Recipe
 
 PAGES = [
     paths.ROOT / "README.md",
+    paths.ROOT / "CHANGELOG.md",
     *sorted(paths.ROOT.glob("docs/*.md")),
     *sorted(paths.DATA.rglob("README.md")),
 ]
@@ -122,16 +123,18 @@ def test_python_examples_run(page, printed, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_your_own_experiment_goes_from_a_file_to_a_table(tmp_path, monkeypatch, capsys):
+def test_your_own_experiment_goes_from_a_head_to_a_table(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copy(paths.SAMPLE / "train.txt", "posters.tsv")
     program, command = re.findall(r"```\w+\n(.*?)```", text("docs/experiments.md"), re.S)
     exec(program, names := {})
     capsys.readouterr()
     assert main(shlex.split(command)[1:]) == 0
-    found = re.findall(r"\\texttt\{(.*)\.txt\} & \$(.*?)\$", capsys.readouterr().out)
+    found = capsys.readouterr().out.splitlines()
     scores = names["results"].table()["score"]
-    assert found == [(name, f"{score:.4f}") for name, score in scores.items()]
+    for label, score in zip(("FPAI", "Ours"), scores, strict=True):
+        (cells,) = [line.split(" & ") for line in found if line.startswith(f"{label} & ")]
+        assert cells[4] == f"${score:.4f}$"  # after Match_1 to Match_3
 
 
 @pytest.mark.slow
