@@ -53,7 +53,8 @@ def compare_files(
     groups = np.unique_inverse(np.array([s.repeat_key for s in sentences], object)[counted])[1]
     labels = [sentence.gold for sentence in sentences]
 
-    rows, tables = [], []
+    rows: list[Row] = []
+    tables = []
     for path, name in zip(files, names or [""] * len(files), strict=True):
         predictions = read_predictions(path, sentences, encoding=encoding)
         table = match_table(labels, predictions, ms)
@@ -106,7 +107,7 @@ def method(rows: Sequence[Row]) -> str:
 
 
 def _label(row: Row) -> str:
-    return " ".join(visible(row.get("name", row["file"])).split())
+    return " ".join(visible(row.get("name") or row["file"]).split())
 
 
 def _cells(row: Row) -> list[str]:

@@ -172,7 +172,7 @@ class Table:
 
     def _filled(self, n: int) -> list[str]:
         """Its cells. A blank one stands for the one above, as in merged cells."""
-        return list(accumulate(self[n], lambda above, cell: cell or above))
+        return list(accumulate(self[n], lambda above, cell: cell or above, initial=""))[1:]
 
     def _groups(self, n: int) -> bool:
         """Whether its values come in runs that seldom return, as the names of sentences do."""
