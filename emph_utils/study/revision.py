@@ -1,6 +1,7 @@
 """FPAI's man-revision: a workbook in which a person reorders a model's top words, blind to gold."""
 
 import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from zipfile import BadZipFile
@@ -8,6 +9,7 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 from openpyxl import Workbook, load_workbook
+from openpyxl.cell import Cell
 from openpyxl.styles import Font
 from openpyxl.utils.exceptions import InvalidFileException
 
@@ -20,6 +22,7 @@ __all__ = ["export_sheet", "read_sheet"]
 
 FORMAT_VERSION = 1
 _HEADINGS = ("sentence", "position", "word", "rank")
+_NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 _INSTRUCTIONS = (
     "In the sheet Words, rank 1 marks the word of each sentence that should stand out most, "
     "2 the next, and so on.",
@@ -42,9 +45,9 @@ def export_sheet(path: Path, sentences: Sequence[Sentence], predictions: Sequenc
             position: rank for rank, position in enumerate(ranking(scores)[: max(TASK_MS)], start=1)
         }
         for position, word in enumerate(sentence.words):
-            sheet.append((number, position + 1, word, ranks.get(position)))
-            cell = sheet.cell(sheet.max_row, 3)
+            cell = Cell(sheet, value=_storable(word))
             cell.data_type, cell.number_format = "s", "@"  # "=1+1" is a word, not a formula
+            sheet.append((number, position + 1, cell, ranks.get(position)))
         sheet.append(())
     for row in (("format", FORMAT_VERSION), *((line,) for line in _INSTRUCTIONS)):
         about.append(row)
@@ -60,7 +63,7 @@ def read_sheet(
     unread = {}
     for number, sentence in enumerate(sentences, start=1):
         for position, word in enumerate(sentence.words, start=1):
-            unread[number, position] = word
+            unread[number, position] = _storable(word)
     ranked: list[dict[float, int]] = [{} for _ in sentences]
     for line, (number, position, word, rank) in _rows(path):
         if unread.pop((number, position), None) != str(word):
@@ -88,6 +91,11 @@ def read_sheet(
         order = list(dict.fromkeys([*by_hand, *ranking(scores)]))
         revised.append(1 - np.argsort(order) / len(order))
     return revised
+
+
+def _storable(word: str) -> str:
+    """With the characters that XML cannot hold spelled out, as Python spells them."""
+    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], word)
 
 
 def _rows(path: Path | str) -> list[tuple[int, tuple]]:

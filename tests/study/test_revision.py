@@ -35,6 +35,15 @@ def test_words_stay_text_and_the_gold_is_hidden(tmp_path):
     )
 
 
+def test_a_control_character_is_spelled_out(tmp_path):
+    sentences, scores = [Sentence(("=a\x1b", "\x00", "b\uffff\r"))], [[0.1, 0.3, 0.2]]
+    export_sheet(tmp_path / "sheet.xlsx", sentences, scores)
+    cells = load_workbook(tmp_path / "sheet.xlsx")["Words"]["C"][1:4]
+    assert [cell.value for cell in cells] == [r"=a\x1b", r"\x00", r"b\uffff\r"]
+    assert {cell.data_type for cell in cells} == {"s"}
+    assert ranking(read_sheet(tmp_path / "sheet.xlsx", sentences, scores)[0]) == [1, 2, 0]
+
+
 def test_an_untouched_sheet_gives_the_models_order(tmp_path):
     assert orders(tmp_path / "sheet.xlsx") == [[0, 1, 2, 3, 5, 4], [1, 0]]
 
