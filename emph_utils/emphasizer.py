@@ -174,9 +174,10 @@ def _find_model(path: Path | str | None) -> Path:
 
 def _load(path: Path) -> Scorer:
     if (path / EXPORT_FILE).exists():
-        from emph_utils._text.exported import load_exported
+        from emph_utils.model.exported import Exported
 
-        return load_exported(path)
+        model = Exported(path)
+        return Scorer(model.encode, model.predict, model.max_tokens, model.softmax_labels)
 
     from emph_utils.model._device import pick_device
     from emph_utils.model.checkpoint import load_model

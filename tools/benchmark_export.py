@@ -7,14 +7,13 @@ from pathlib import Path
 
 import torch
 import transformers
-from onnxruntime.quantization import quantize_dynamic
 
 from emph_utils import Emphasizer, paths
-from emph_utils._text.exported import start_session
 from emph_utils._text.splitting import Text
 from emph_utils._text.windows import score_tokens
 from emph_utils.metrics import match_table, task_score
 from emph_utils.model.export import _quietly, export_model
+from emph_utils.model.exported import start_session
 from emph_utils.recipes import ADAPTER
 from emph_utils.study.runs import Sentences
 from tools.benchmark_rows import EMPH, Row, command, row, seconds, take_turns
@@ -25,6 +24,9 @@ ALLOWED_LOSS = 0.002
 
 def stock_int8(folder: Path) -> Callable[[list[str], int], None]:
     """The backbone with every product in dynamic int8, run on sorted batches of a given size."""
+    # Only after emph_utils, which switches off ONNX Runtime's telemetry
+    from onnxruntime.quantization import quantize_dynamic
+
     tokenizer = transformers.AutoTokenizer.from_pretrained(ADAPTER.backbone)
     model = transformers.AutoModelForTokenClassification.from_pretrained(ADAPTER.backbone).eval()
     example = dict(tokenizer(["A short text", "One"], padding=True, return_tensors="pt"))
@@ -76,7 +78,7 @@ def bench_export(sentences: Sentences, rounds: int) -> list[Row]:
 
     many, peer = f"int8, {len(texts):,} texts", "ourselves on torch"
     return [
-        row(many, peer, 3, times["int8, many"], times["torch, many"]),
+        row(many, peer, 2, times["int8, many"], times["torch, many"]),
         row("int8, one text", peer, 5, times["int8, one"], times["torch, one"]),
         row("int8, from a cold start", peer, 5, times["int8, cold"], times["torch, cold"]),
         row(

@@ -27,5 +27,6 @@ def run(a: Namespace) -> None:
     """Call `export_model`."""
     from emph_utils.model.export import export_model
 
-    export_model(a.out, a.model, int8=a.int8)
+    difference = export_model(a.out, a.model, int8=a.int8)
     print(visible(f"Exported to {a.out}, for emph predict --model"), file=sys.stderr)
+    print(f"On a few texts, scores differ from torch's by up to {difference:.2g}", file=sys.stderr)

@@ -1,44 +1,134 @@
 """Write a saved model as an ONNX graph, with all else that is needed to run it without torch."""
 
+import io
 import json
 import logging
 import os
 import shutil
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 
-import onnx
+import numpy as np
 import torch
+from onnxscript import opset18 as op
 from torch import Tensor, nn
 from torch.nn import functional
 
 from emph_utils import paths
-from emph_utils._io.saved import EXPORT_FILE, EXPORT_VERSION, GRAPH_FILE, TOKENIZER_FILE, model_file
+from emph_utils._io.saved import EXPORT_FILE, GRAPH_FILE, TOKENIZER_FILE, model_file
 from emph_utils.corpus import load_sample
 from emph_utils.errors import EmphError
-from emph_utils.features import FEATURE_NAMES
+from emph_utils.labels import reverse_softmax
+from emph_utils.model import exported
+from emph_utils.model._int8 import quantize
 from emph_utils.model._kernels import Linear
 from emph_utils.model.checkpoint import load_model
-from emph_utils.model.head import BIAS_POSITIONS, merge_layers
 from emph_utils.model.network import Network
+from emph_utils.model.puzzle import Encoded
+from emph_utils.sentence import Sentence
 
 __all__ = ["export_model"]
 
-_CALIBRATION_SENTENCES = 32
-_SMOOTHING = 0.5  # the power of a dimension's peak that moves into the weights
+_SENTENCES = 32  # of our own sample: that many to fit int8, and as many others to check the export
+_TOLERANCES = {"float32": 1e-3, "int8": 0.1}
+_UNFINISHED = ".emph-export"  # the folder in which an export is made
+
+
+def export_model(out: Path | str, model: Path | str | None = None, *, int8: bool = False) -> float:
+    """Write the folder `out`, as `emph export` does. By default, of the shipped model.
+
+    It returns the largest difference from torch's scores on a few texts, and refuses a large one.
+    """
+    out, source = Path(out).expanduser(), model_file(model or paths.DEFAULT_MODEL)
+    precision = "int8" if int8 else "float32"
+    with _whole_or_absent(out) as folder:
+        network = load_model(source)
+        texts = _encoded(network, load_sample().dev)
+        expected = np.concatenate(network.predict(texts))
+        with _quietly():
+            try:
+                _write(network, folder, precision)
+                found = np.concatenate(exported.Exported(folder).predict(texts))
+            except OSError:
+                raise
+            except Exception as error:  # an architecture can fail in any of four libraries
+                cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+                raise EmphError(f"Cannot export {network.recipe.backbone}: {cause}") from error
+        if network.recipe.softmax_labels:
+            expected, found = reverse_softmax(expected), reverse_softmax(found)
+        difference = float(np.abs(found - expected).max())
+        if not difference <= _TOLERANCES[precision]:
+            raise EmphError(
+                f"Not exported: in {precision}, scores differ from torch's by up to "
+                f"{difference:.2g}, and {_TOLERANCES[precision]} is allowed."
+                + " Export it without --int8."
+                * int8
+            )
+    return difference
+
+
+@contextmanager
+def _whole_or_absent(out: Path) -> Iterator[Path]:
+    """A folder whose files then move up into `out`. What a killed export left is cleared first."""
+    folder, is_new = out / _UNFINISHED, not os.path.lexists(out)
+
+    def clear() -> None:
+        if folder.is_dir() and not (out / EXPORT_FILE).exists():
+            for name in (exported.SUMS_FILE, *exported.FILES):
+                (out / name).unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    clear()
+    if not is_new and (not out.is_dir() or any(out.iterdir())):
+        raise EmphError(f"{out} already exists; choose a new or empty folder")
+    try:
+        folder.mkdir(parents=True)
+        yield folder
+        for name in (exported.SUMS_FILE, *exported.FILES):
+            (folder / name).rename(out / name)
+    except OSError as error:
+        raise EmphError(f"cannot write {out}: {error.strerror or error}") from error
+    finally:
+        clear()
+        if is_new and out.is_dir() and not any(out.iterdir()):
+            out.rmdir()
+
+
+def _encoded(network: Network, sentences: Sequence[Sentence]) -> list[Encoded]:
+    encoded = [network.input_format.encode(sentence.words) for sentence in sentences]
+    return [each for each in encoded if len(each.ids) <= network.encoder.max_tokens][:_SENTENCES]
+
+
+def _write(network: Network, folder: Path, precision: str) -> None:
+    if precision == "int8":
+        quantize(network.encoder, _encoded(network, load_sample().train))
+    # Apart from the graph, the weights may pass 2 GB.
+    _trace(network).save(folder / GRAPH_FILE, external_data=True)
+    tokenizer = network.input_format.tokenizer.backend_tokenizer
+    (folder / TOKENIZER_FILE).write_text(tokenizer.to_str(), "utf-8")
+    about = {
+        "format_version": exported.FORMAT_VERSION,
+        "precision": precision,
+        "max_tokens": network.encoder.max_tokens,
+        "softmax_labels": network.recipe.softmax_labels,
+        "layout": asdict(network.input_format._layout),
+    }
+    (folder / EXPORT_FILE).write_text(json.dumps(about), "utf-8")
+    sums = [f"{exported.checksum(folder / name)}\n" for name in exported.FILES]
+    (folder / exported.SUMS_FILE).write_text("".join(sums), "utf-8")
 
 
 class _Graph(nn.Module):
-    """`Network` on sentences of one length. It gathers where `Head` scatters, as ONNX prefers."""
+    """`Network` on sentences of one length."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.recipe, self.encoder, self.head = network.recipe, network.encoder, network.head
+        self.encoder, self.head = network.encoder, network.head
         for module in self.modules():
             if type(module) is Linear:
                 module.__class__ = nn.Linear  # type: ignore[assignment]
@@ -47,138 +137,54 @@ class _Graph(nn.Module):
         self, ids: Tensor, types: Tensor, subwords: Tensor, positions: Tensor, features: Tensor
     ) -> Tensor:
         """Each of W words' scores. `subwords` is (W, K): places among all the tokens, or -1."""
-        head, states = self.head, self.encoder.rectangle(ids, types)
         filled = subwords >= 0
-        shares = filled.float() / filled.float().sum(1, keepdim=True)
-        merged = merge_layers(states, self.recipe.merge)
-        x = functional.embedding(subwords.clamp(min=0), merged) * filled[..., None]  # (W, K, E)
-        if head.kernel is not None:
-            pairs = torch.cat([x, functional.pad(x, (0, 0, 0, 1))[:, 1:]], dim=2)
-            first = torch.arange(filled.shape[1]) == 0  # a lone subword's neighbour is zero
-            used = (functional.pad(subwords, (0, 1), value=-1)[:, 1:] >= 0) | first
-            x = head.kernel(pairs).masked_fill(~used[..., None], -torch.inf).amax(1, keepdim=True)
-        elif self.recipe.fusion == "average":
-            x = (x * shares[..., None]).sum(1, keepdim=True)
-        if self.recipe.lexical_features:
-            x = torch.cat([x, features[:, None].expand(-1, x.shape[1], -1)], dim=2)
-        # Not as a product, so that int8 leaves this layer alone
-        logits = (x * head.output.weight).sum(2)
-        if head.position_bias is None:
-            logits = logits + head.output.bias
-        else:
-            logits = logits + head.position_bias[positions.clamp(max=BIAS_POSITIONS - 1), None]
-        return (logits.sigmoid() * shares).sum(1)
+        owners, slots = filled.nonzero().unbind(1)
+        has_next = functional.pad(subwords, (0, 1), value=-1)[owners, slots + 1] >= 0
+        left = (has_next | (slots == 0)).nonzero()[:, 0]
+        right = torch.where(has_next[left], left + 1, owners.shape[0])
+        batch: Any = SimpleNamespace(  # what the head reads of a `Batch`
+            subwords=subwords[owners, slots],
+            owners=owners,
+            sizes=filled.sum(1),
+            windows=torch.stack([left, right], dim=1),
+            word_positions=positions,
+            features=features,
+        )
+        return self.head.word_scores(self.head(self.encoder.rectangle(ids, types), batch), batch)
 
 
-def export_model(out: Path | str, model: Path | str | None = None, *, int8: bool = False) -> None:
-    """Write the folder `out`, as `emph export` does. By default, of the shipped model."""
-    out, source = Path(out).expanduser(), model_file(model or paths.DEFAULT_MODEL)
-    if os.path.lexists(out) and not (out.is_dir() and not any(out.iterdir())):
-        raise EmphError(f"{out} already exists; choose a new or empty folder")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    nearby = out if out.exists() else out.parent
-    with TemporaryDirectory(prefix=".emph-export-", dir=nearby) as made:
-        network, folder = load_model(source), Path(made)
-        weights = f"{GRAPH_FILE}.data"  # apart, they are mapped into memory, and may pass 2 GB
-        with _quietly():
-            if int8:
-                _smooth(network)
-                _save_int8(_trace(network), folder / GRAPH_FILE)
-            else:
-                graph = _trace(network)
-                onnx.save(graph, folder / GRAPH_FILE, save_as_external_data=True, location=weights)
-        network.input_format.tokenizer.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
-        about = {
-            "format_version": EXPORT_VERSION,
-            "precision": "int8" if int8 else "float32",
-            "max_tokens": network.encoder.max_tokens,
-            "softmax_labels": network.recipe.softmax_labels,
-            "layout": asdict(network.input_format._layout),
-        }
-        (folder / EXPORT_FILE).write_text(json.dumps(about), "utf-8")
-        out.mkdir(exist_ok=True)
-        shutil.copymode(folder / EXPORT_FILE, folder / weights)  # onnx may make it private
-        for name in (weights, GRAPH_FILE, TOKENIZER_FILE, EXPORT_FILE):  # the last marks it whole
-            (folder / name).rename(out / name)
+def _index_add(x: Any, dim: int, index: Any, source: Any) -> Any:
+    """Torch would use ScatterND, whose threads race where an index repeats."""
+    places = op.Expand(op.Unsqueeze(index, [1]), op.Shape(source))
+    return op.ScatterElements(x, places, source, axis=dim, reduction="add")
 
 
 def _trace(network: Network) -> Any:
-    encoded = network.encode(["Grand", "opening", "today"])
-    example = {
-        "ids": torch.tensor([encoded.ids] * 2),
-        "types": torch.tensor([encoded.types] * 2),
-        "subwords": torch.tensor([[1, -1, -1]] * 4),
-        "positions": torch.arange(4),
-        "features": torch.zeros(4, len(FEATURE_NAMES)),
-    }
+    example = exported.graph_inputs([network.encode(["Unbelievable", "bargains", "today"])] * 2)
     free = torch.export.Dim.DYNAMIC
-    shapes = [{0: free, 1: free}] * 3 + [{0: free}] * 2
-    try:
-        program = torch.onnx.export(
-            _Graph(network).eval(),
-            tuple(example.values()),
-            input_names=list(example),
-            output_names=["scores"],
-            dynamic_shapes=tuple(shapes),
-            dynamo=True,
-            verbose=False,
-        )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise EmphError(f"torch cannot export {network.recipe.backbone}: {cause}") from error
+    program = torch.onnx.export(
+        _Graph(network).eval(),
+        tuple(map(torch.from_numpy, example.values())),
+        input_names=list(example),
+        output_names=["scores"],
+        dynamic_shapes=(*[{0: free, 1: free}] * 3, *[{0: free}] * 2),
+        custom_translation_table={torch.ops.aten.index_add.default: _index_add},
+        dynamo=True,
+        verbose=False,
+    )
     assert program is not None
-    graph = program.model_proto
-    for part in (*graph.graph.node, *graph.graph.value_info):
-        part.ClearField("metadata_props")  # stack traces, with this machine's paths
-    return graph
-
-
-@torch.no_grad()
-def _smooth(network: Network) -> None:
-    """Shrink each linear layer's outsized inputs, and grow their weights to match.
-
-    The products stay the same. Without this, a few dimensions would set int8's step for all the
-    others (SmoothQuant: Xiao and colleagues, 2023). The peaks are those on our own sample.
-    """
-    peaks: dict[Any, Tensor] = {}
-
-    def watch(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        peak = inputs[0].abs().flatten(0, -2).amax(0)
-        peaks[layer] = torch.maximum(peak, peaks.get(layer, peak))
-
-    layers = [module for module in network.encoder.modules() if isinstance(module, nn.Linear)]
-    hooks = [layer.register_forward_pre_hook(watch) for layer in layers]
-    for sentence in load_sample().train[:_CALIBRATION_SENTENCES]:
-        encoded, room = network.encode(sentence.words), network.encoder.max_tokens
-        ids, types = torch.tensor([[encoded.ids[:room]], [encoded.types[:room]]])
-        network.eval().encoder.rectangle(ids, types)
-    for hook in hooks:
-        hook.remove()
-    for layer, peak in peaks.items():
-        scale = (peak / peak.median().clamp(min=1e-3)).clamp(min=1) ** _SMOOTHING
-        layer.weight = nn.Parameter(layer.weight * scale, requires_grad=False)
-        layer.register_buffer("shrink", 1 / scale)
-        layer.register_forward_pre_hook(lambda layer, inputs: inputs[0] * layer.shrink)
-
-
-def _save_int8(graph: Any, path: Path) -> None:
-    from onnxruntime.quantization import quantize_dynamic
-
-    graph.graph.ClearField("value_info")  # the quantiser infers shapes of its own
-    # With all 8 bits of the weights, products overflow on an x86 processor without VNNI.
-    options = {"per_channel": True, "reduce_range": True, "use_external_data_format": True}
-    quantize_dynamic(graph, path, op_types_to_quantize=["MatMul"], **options)
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    return program
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The libraries log a line for each layer, and warn of operators that no encoder uses."""
-    level, handler = logging.root.manager.disable, logging.NullHandler()
-    logging.disable(logging.WARNING)
-    logging.root.addHandler(handler)  # or the quantiser's import would set up the caller's logging
+    """The libraries warn of operators that no encoder uses, and print a graph that fails."""
+    level = logging.root.manager.disable
+    logging.disable()
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     finally:
-        logging.root.removeHandler(handler)
         logging.disable(level)

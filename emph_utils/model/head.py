@@ -25,7 +25,7 @@ def merge_layers(states: Sequence[Tensor], merge: str) -> Tensor:
 
 def average_fusion(subwords: Tensor, batch: Batch) -> Tensor:
     """FPAI's Eq. 5, the mean over each word's subwords: (S, E) → (W, E)."""
-    zeros = subwords.new_zeros(len(batch.sizes), subwords.shape[1])
+    zeros = subwords.new_zeros(batch.sizes.shape[0], subwords.shape[1])
     totals = zeros.index_add(0, batch.owners, subwords)
     return totals / batch.sizes[:, None]
 
@@ -38,9 +38,9 @@ def cnn_fusion(subwords: Tensor, batch: Batch, kernel: nn.Module) -> Tensor:
     """
     padded = torch.cat([subwords, subwords.new_zeros(1, subwords.shape[1])])
     pairs = padded.index_select(0, batch.windows.flatten())
-    features = kernel(pairs.view(len(batch.windows), -1))
+    features = kernel(pairs.view(-1, 2 * subwords.shape[1]))
     owners = batch.owners[batch.windows[:, 0], None].expand_as(features)
-    lowest = features.new_full((len(batch.sizes), features.shape[1]), -torch.inf)
+    lowest = features.new_full((batch.sizes.shape[0], features.shape[1]), -torch.inf)
     return lowest.scatter_reduce(0, owners, features, "amax")
 
 
