@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Literal, Self, get_args
 from emph_utils import paths
 from emph_utils._io.saved import EXPORT_FILE
 from emph_utils._text.markup import to_html, to_markdown, to_terminal
-from emph_utils._text.phrases import complete
+from emph_utils._text.negation import negations
+from emph_utils._text.phrases import complete, join
 from emph_utils._text.reading import read_texts
 from emph_utils._text.splitting import Text, is_punctuation
 from emph_utils._text.windows import Scorer, score_tokens
@@ -105,7 +106,8 @@ class Emphasizer:
 
         `top` words of each are emphasised, or all if it has fewer. The default grows with the
         text's length. Of those, only the ones that score above `threshold` are kept. `phrases`
-        then joins them, and adds what completes a name, a number or a negation.
+        then joins them, and adds what completes a name or a number. With `phrases`, or without
+        `top`, a negation in the clause of an emphasised word is emphasised too.
         """
         _check(top, threshold)
         results = _Results()
@@ -207,13 +209,14 @@ def _choose(
     usual = 1 if len(ranked) < 4 else (len(ranked) + 14) // 8
     best = [n for n in ranked[: top or usual] if threshold is None or scores[n] > threshold]
 
-    chosen, joined = set(best), []
-    if phrases and best:
-        gaps = ["", *(text.string[a.end : b.start] for a, b in pairwise(text.spans))]
-        for part in complete(typed, gaps, scores, best):
-            start, end = text.spans[part[0]].start, text.spans[part[-1]].end
-            joined.append(Phrase(text.string[start:end], start, end))
-            chosen.update(part)
+    joins = [False, *("\n" not in text.string[a.end : b.start] for a, b in pairwise(text.spans))]
+    chosen = complete(typed, joins, scores, best) if phrases else set(best)
+    if phrases or top is None:
+        chosen |= negations(["".join(span.tokens) for span in text.spans], chosen)
+    joined = []
+    for part in join(chosen, joins) if phrases else ():
+        start, end = text.spans[part[0]].start, text.spans[part[-1]].end
+        joined.append(Phrase(text.string[start:end], start, end))
     words = [
         Word(typed[n], span.start, span.end, scores[n], n in chosen)
         for n, span in enumerate(text.spans)

@@ -4,12 +4,6 @@ from collections.abc import Iterable, Sequence
 
 import regex
 
-from emph_utils._text.splitting import is_punctuation
-
-_NEGATION = regex.compile(
-    r"(?i)no|not|never|none|nothing|nobody|nowhere|neither|nor|without|cannot"
-    r"|\w+n['’‘´`ʼ′‛＇]t|(?:do|does|did|is|are|was|ca|wo|could|should|would)nt"
-)
 _NUMBER = regex.compile(
     r"(?i)\W?[a-z]{0,2}\p{Sc}?\s?\d.*|half|one|two|three|four|five|six|seven|eight|nine|ten"
     r"|twelve|fifteen|twenty|thirty|forty|fifty|hundred|thousand|[mb]illion|percent|%"
@@ -21,16 +15,13 @@ _UNIT = regex.compile(
         | (?:kilo|centi)?(?:met|lit)(?:er|re) | kilo | gram | ounce | pound | gallon | degree | acre
         | dollar | euro | cent | buck | star | point | pack | piece | time ) s?"""
 )
-_NEW_CLAUSE = ("but", "so", "because", "if", "when", "until", "unless", "while", "yet", "just")
-_QUOTE = regex.compile(r"""["'“”‘’«»&/]""")
 _NEAR = 2 / 3  # of a chosen word's score
 
 
 def complete(
-    words: Sequence[str], gaps: Sequence[str], scores: Sequence[float], chosen: Iterable[int]
-) -> list[range]:
-    """The words of each phrase. `gaps[n]` is the white space before word n."""
-    joins = [n > 0 and "\n" not in gap for n, gap in enumerate(gaps)]
+    words: Sequence[str], joins: Sequence[bool], scores: Sequence[float], chosen: Iterable[int]
+) -> set[int]:
+    """With the rest of each name and amount. `joins[n]`: word n follows another on its line."""
     capital = [word[0].isupper() and not regex.match(r"I\b", word) for word in words]
     # Capitals show a name only within a sentence, and only if other words go without.
     ordinary = any(word.islower() and len(word) > 3 for word in words)
@@ -55,19 +46,11 @@ def complete(
         while last + 1 not in bold and belong(last + 1, last + 1, origin):
             last += 1
         bold.update(range(first, last + 1))
+    return bold
 
-    negations: list[int] = []  # in this clause, and not yet bold
-    for n, word in enumerate(words):
-        ends = is_punctuation(word) and not _QUOTE.fullmatch(word)
-        after_negation = negations[-1:] == [n - 1]  # "not just", "not so"
-        if ends or (word.lower() in _NEW_CLAUSE and not after_negation):
-            negations = []
-        if n in bold:
-            bold.update(negations)
-            negations = []
-        elif _NEGATION.fullmatch(word):
-            negations.append(n)
 
+def join(bold: Iterable[int], joins: Sequence[bool]) -> list[range]:
+    """The words of each phrase."""
     phrases: list[range] = []
     for n in sorted(bold):
         if phrases and phrases[-1].stop == n and joins[n]:

@@ -1,5 +1,6 @@
 """Split typed text into the words that a reader sees, and those into the corpus's tokens."""
 
+import html
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -74,10 +75,21 @@ _WORD = regex.compile(
         | (?<=\b[A-Z]) (?: \+\+? | \# ) (?!\w) )?
     # punctuation, and anything else
     | \.{{2,}} | -{{2,}} | [?!]+ | `` | ''
-    | \S \p{{M}}*+
+    | [^\s\x1c-\x1f] \p{{M}}*+  # Python counts those four as white space
     """,
     regex.VERBOSE,
 )
+# What another program will replace: an HTML entity, or the placeholder of an ad or a mail merge
+_MARKUP = regex.compile(
+    r"""(?P<entity> & (?: \#\d{1,7} | \#[xX][\da-fA-F]{1,6} | [a-zA-Z][a-zA-Z\d]{1,31} ) ; )
+    | (?: (?: (?<!\d) [$\#%] )? \{ (?: [^{}\n] | \{ [^{}\n]{0,200}+ \} ){1,200}+ \}
+        | \*\| [^|\n]{1,80}+ \|\* | %% [^%\n]{1,80}+ %% | <% [^%\n]{1,80}+ %> | << [\w .]{1,80}+ >>
+        | (?<!\w) (?: % [A-Za-z_][\w.]{1,80}+ % | % (?: \d\$ | \(\w{1,80}\) )? [sd] \b )
+        | \[ (?: [\p{L}_][\w.-]{0,40}+ \ ? ){1,3} \] (?!\()  # [First Name], but no link
+      ) (?: ['’][sS]\b )?""",
+    regex.VERBOSE,
+)
+_PLACEHOLDER = "\ufffc"  # Unicode's stand-in for an object
 _TOKEN_BREAK = regex.compile(
     r"""\s+ | (?<=\w) (?= (?: n't | '(?: s|re|ve|ll|m|d ) ) (?: '(?: ve|ll|d ) )? $ ) | (?<=s)(?='$)
     | (?<=^can)(?=not$) | (?<=^gon|^wan)(?=na$) | (?<=^got)(?=ta$)
@@ -154,11 +166,32 @@ class Text:
 
 
 def split(text: str) -> list[Span]:
-    """Every character but white space falls in exactly one span."""
+    """Every character but white space falls in exactly one span, and no markup in two.
+
+    An entity is read as the character that it names, and a placeholder as one token.
+    """
+    shown, places, end = [], list[int](), 0  # `places` has the start of each character shown
+    for match in _MARKUP.finditer(text):
+        meant = html.unescape(match[0]) if match["entity"] else ""
+        shown += [text[end : match.start()], meant if len(meant) == 1 else _PLACEHOLDER]
+        places += range(end, match.start() + 1)
+        end = match.end()
+    if not shown:
+        return _split(text)
+    places += range(end, len(text) + 1)
+    spans = []
+    for span in _split("".join(shown) + text[end:]):
+        start, end = places[span.start], places[span.end]
+        whole = ("".join(text[start:end].split()),)
+        spans.append(Span(start, end, whole if span.tokens == (_PLACEHOLDER,) else span.tokens))
+    return spans
+
+
+def _split(text: str) -> list[Span]:
     spans, end, quoted = [], 0, False
     for match in _WORD.finditer(text):
         start, word = match.start(), match[0]
-        if start < end or word.isspace():
+        if start < end:
             continue
         end = match.end()
         if not quoted and _OPEN_ENDED.match(
@@ -193,8 +226,8 @@ def _out_of_capitals(tokens: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def is_punctuation(word: str) -> bool:
-    """Whether it has no letter, digit or emoji, or is one of the corpus's names for brackets."""
-    return word in _BRACKETS.values() or not _CONTENT.search(word)
+    """Whether it has no letter, digit or emoji outside markup, or is the corpus's for a bracket."""
+    return word in _BRACKETS.values() or not _CONTENT.search(_MARKUP.sub("", word))
 
 
 def sentences(tokens: Sequence[str]) -> Iterator[range]:

@@ -36,11 +36,15 @@ def add_to(commands: Commands) -> ArgumentParser:
         "--top",
         type=whole_number(1),
         metavar="K",
-        help="words to emphasise in each text (default: by length)",
+        help="exactly K words of each text (default: by length, and their negations)",
     )
     add("--threshold", type=share, metavar="P", help="emphasise only words that score above P")
     add("--phrases", action="store_true", help="join words, and keep names, units and negations")
-    add("--column", metavar="NAME", help="read the texts from this column of a CSV or TSV file")
+    add(
+        "--column",
+        metavar="NAME",
+        help="read the texts from this column of a CSV, TSV or .xlsx file",
+    )
     add(
         "--input",
         choices=("text", "task"),

@@ -1,4 +1,4 @@
-"""Phrases and thresholds, from scores that are set by hand."""
+"""Phrases, negations and thresholds, from scores that are set by hand."""
 
 import numpy as np
 import pytest
@@ -45,6 +45,46 @@ def test_phrases(loud, expected):
     assert all(text[phrase.start : phrase.end] == phrase.text for phrase in result.phrases)
     for word in result.words:
         assert word.emphasized == any(p.start <= word.start < p.end for p in result.phrases)
+
+
+@pytest.mark.parametrize(
+    ("loud", "expected"),
+    [
+        ("sale", "**Not** for **sale**"),
+        ("nuts", "Contains **no** **nuts**"),
+        ("open Sundays", "We are **not** **open** on **Sundays**"),
+        ("prices", "We **havent** raised **prices** since May"),
+        ("bears", "Do **not**, under any circumstances, feed the **bears**"),
+        ("Free", "**Free** delivery is **not** included"),
+        ("Parking", "**Parking**, sadly, **isn’t** included"),
+        ("Batteries", "**Batteries** (**not** included)"),
+        ("Pets", "**Pets** – **not** allowed"),
+        ("milk", "**No** nuts, eggs, or **milk**"),
+        ("Dogs", "**Dogs**, cats and birds are **never** let in"),
+        ("sad", "**Don't** be so **sad**"),
+        ("enter", "DO **NOT**\n**ENTER**"),
+        ("opening", "Grand **opening** on Saturday, don't miss it"),
+        ("Sale", "No queues. **Sale** on now"),
+        ("open", "No, we are **open**"),
+        ("cheap", "It is not new but it is **cheap**"),
+        ("Britain", "**Britain** votes us No. 1"),
+        ("", "Not for sale"),
+    ],
+)
+def test_a_bold_word_brings_the_negation_of_its_clause(loud, expected):
+    result = predict(expected.replace("**", ""), loud, threshold=0.5)
+    assert result.markdown() == expected
+
+
+def test_top_alone_adds_no_negation_and_no_score_changes():
+    exact, default = predict("Not for sale", "sale", top=1), predict("Not for sale", "sale")
+    assert exact.markdown() == "Not for **sale**"
+    assert [word.score for word in default.words] == pytest.approx([0.1, 0.1, 0.9])
+
+
+def test_a_negation_may_be_spelled_with_an_entity():
+    result = predict("Don&#39;t feed them", "feed")
+    assert [word.word for word in result.words if word.emphasized] == ["Don&#39;t", "feed"]
 
 
 def test_a_flat_text_has_nothing_above_the_threshold():

@@ -1,5 +1,6 @@
 """Typed text splits into the reader's words and the corpus's tokens."""
 
+import html
 import re
 import unicodedata
 
@@ -7,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from emph_utils._text.splitting import is_punctuation, sentences, split
+from emph_utils._text.splitting import Text, is_punctuation, sentences, split
 from emph_utils.sentence import Sentence
 
 TYPED = {"``": '"', "''": '"', "`": "'", "-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]"}
@@ -135,6 +136,59 @@ def test_these_stay_whole(word):
     assert words(f"See {word} now") == ["See", word, "now"]
 
 
+@pytest.mark.parametrize(
+    "markup",
+    [
+        *["{LOCATION(City)}", "{KeyWord:Red Shoes}", '{=COUNTDOWN("2030/01/01",5)}', "${price}"],
+        *[
+            "{{ user.name | default: 'you' }}",
+            "{% endif %}",
+            "{name}’s",
+            "*|FNAME|*",
+            "[First Name]",
+        ],
+        *["%%city%%", "%FIRST_NAME%", "%s", "%1$s", "%(name)s", "<<Name>>", "<%= name %>"],
+        *["&amp;", "&#8212;", "&#x1F389;", "&eacute;", "&madeup;"],
+    ],
+)
+def test_markup_is_whole_and_no_word(markup):
+    assert words(f"Hi {markup}, you") == ["Hi", markup, ",", "you"]
+    assert is_punctuation(markup)
+
+
+@pytest.mark.parametrize(
+    ("text", "plain"),
+    [("Don&#39;t", "Don't"), ("caf&eacute; AT&amp;T", "café AT&T"), ("a&nbsp;b &lt; c", "a b < c")],
+)
+def test_an_entity_is_read_as_its_character(text, plain):
+    assert tokens(text) == tokens(plain)
+    assert [html.unescape(word) for word in words(text)] == words(plain)
+
+
+@pytest.mark.parametrize("text", ["20%off, 30%off", "50% sale 10%", "R&D; Q&A", "[50% off]"])
+def test_these_hold_no_markup(text):
+    assert all(len(word) == 1 for word in words(text) if is_punctuation(word))
+
+
+@pytest.mark.parametrize(
+    ("text", "read"),
+    [
+        ("SOLD OUT. I'M SORRY (REALLY)", "Sold out . I 'm sorry -LRB- really -RRB-"),
+        ('"NEW iPHONE CASES" AT shop.com', "`` New iphone cases '' at shop.com"),
+        ("50% OFF, {FNAME}", "50 % off , {FNAME}"),
+        ("ÉTÉ", "Été"),
+        ("I am FREE", "I am FREE"),
+        ("Big SALE at IKEA", "Big SALE at IKEA"),
+    ],
+)
+def test_only_a_text_in_capitals_is_read_in_sentence_case(text, read):
+    assert " ".join(Text.as_typed(text).as_read) == read
+
+
+def test_a_tables_words_are_read_as_they_stand():
+    assert Text.of_sentence(Sentence(("BIG", "SALE"))).as_read == ("BIG", "SALE")
+
+
 def test_any_apostrophe_gives_the_corpus_tokens():
     assert {tuple(tokens(f"Don{mark}t")) for mark in "'’‘´`ʼ′＇"} == {("Do", "n't")}
 
@@ -185,6 +239,7 @@ PIECES = [
     "n't",
     "pm",
     *["°", "*", ":", ";D", "´", "`", "com", "<3"],
+    *["{", "}", "{a b}", "&amp;", "&#39;", "[", "]"],
     "http://",
     "in",
     "\u0600",

@@ -273,6 +273,33 @@ def texts(output):
     return [json.loads(line)["text"] for line in output.splitlines()]
 
 
+def bold_words(output):
+    records = map(json.loads, output.splitlines())
+    return [[w["word"] for w in record["words"] if w["emphasized"]] for record in records]
+
+
+def test_each_signs_negation_is_bold(predict):
+    found = bold_words(predict(case("negation.txt"), "--format", "jsonl"))
+    expected = ["Not", "no", "not", "havent", "not", "not"]
+    assert all(word in line for word, line in zip(expected, found, strict=True))
+
+
+def test_capitals_get_the_scores_of_sentence_case_and_stay_capitals(predict, emphasizer):
+    typed, capitals = emphasizer.predict(["Our shop is open today", "OUR SHOP IS OPEN TODAY"])
+    assert [word.score for word in capitals.words] == [word.score for word in typed.words]
+    assert capitals.markdown() == typed.markdown().upper()
+    assert "\tSHOP\t" in predict("OUR SHOP", "--format", "submission")
+
+
+def test_placeholders_and_entities_are_never_cut_or_bold(predict):
+    assert bold_words(predict(case("placeholders.txt"), "--format", "jsonl", "--top", "9")) == [
+        ["Plumbers", "near", "on", "call"],
+        ["your", "coupon", "expires", "tonight"],
+        ["Tom", "Jerry", "mugs", "are", "back"],
+        ["Don&#39;t", "miss", "our", "sale"],
+    ]
+
+
 @pytest.mark.parametrize("name", ["ad-lines.txt", "one-line.txt"])
 def test_prose_is_never_a_header(predict, name):
     assert texts(predict(case(name), "--format", "jsonl")) == case(name).decode().splitlines()
