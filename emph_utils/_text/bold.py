@@ -1,69 +1,55 @@
-"""Texts marked with **bold**, as labelled sentences."""
+"""Texts with words in bold, in Markdown or HTML, as labelled sentences."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 
-from markdown_it import MarkdownIt
+import regex
 
 from emph_utils._io.column import read_column
 from emph_utils._io.decoding import read_lines
-from emph_utils._io.files import file_name, line_error
-from emph_utils._text.splitting import is_punctuation, split
+from emph_utils._io.files import file_name, line_error, say
+from emph_utils._text.rendered import MarkupError, blocks, seen
+from emph_utils._text.splitting import Text, is_punctuation
 from emph_utils.errors import EmphError
 from emph_utils.sentence import Sentence
-
-# Without text_join, an escaped star stays apart from one that failed to mark anything.
-_PARSER = MarkdownIt().disable(["code", "fence", "html_block", "reference", "text_join"])
-_TAGS = {"<strong>": 1, "<b>": 1, "</strong>": -1, "</b>": -1}
-_LONGEST = 10_000  # characters, and far more than any backbone takes
 
 
 def read_bold(path: Path | str, column: str | None, encoding: str | None) -> list[Sentence]:
     """A sentence for each line or cell that has words. A word that is partly bold counts."""
-    texts: Iterable[tuple[int, str]] = enumerate(read_lines(path, encoding), start=1)
-    if column is not None:
-        texts = read_column(path, column, encoding)
+    if column is None:
+        sources = [(1, "\n".join(read_lines(path, encoding)))]
+    else:
+        sources = read_column(path, column, encoding)
     sentences = []
-    for number, marked in texts:
+    for line, source in sources:
         try:
-            text, bold = _unmark(marked)
-        except ValueError as error:
-            raise line_error(path, number, str(error)) from None
-        words: list[str] = []
-        labels: list[bool] = []
-        for span in split(text):
-            is_word = not is_punctuation(text[span.start : span.end])
-            is_bold = is_word and any(bold[span.start : span.end])
-            words += span.tokens
-            labels += [is_bold] * len(span.tokens)
-        if words:
-            sentences.append(Sentence(tuple(words), tuple(map(float, labels))))
-    if not any(any(sentence.gold) for sentence in sentences):
+            sentences += _lines(source) if column is None else _cell(source)
+        except MarkupError as error:
+            raise line_error(path, line + error.args[0], error.args[1]) from None
+    plain = sum(not any(sentence.gold) for sentence in sentences)
+    if plain == len(sentences):
         raise EmphError(f"{file_name(path)}: no word is marked as **bold**")
+    if plain:
+        say(f"{file_name(path)}: no word is bold in {plain:,} of its {len(sentences):,} texts")
     return sentences
 
 
-def _unmark(marked: str) -> tuple[str, list[bool]]:
-    """The text that a reader sees, and whether each of its characters is bold."""
-    if len(marked) > _LONGEST:
-        raise ValueError(f"a text of over {_LONGEST:,} characters; split it")
-    parts, bold, depth = [], [], 0
-    for block in _PARSER.parse(marked):
-        for token in block.children or ():
-            shown = ""
-            if token.tag == "strong":
-                depth += token.nesting
-            elif token.tag == "br" or token.content.startswith("<br"):
-                shown = " "
-            elif token.type == "html_inline":
-                depth += _TAGS.get(token.content.lower(), 0)
-            elif token.type == "text" and "**" in token.content:
-                advice = r"put it tight around whole words, or write \*\* for the stars themselves"
-                raise ValueError(f"a ** marks nothing; {advice}")
-            elif token.type != "image":
-                shown = token.content
-            parts.append(shown)
-            bold += [depth > 0] * len(shown)
-        parts.append(" ")
-        bold.append(False)
-    return "".join(parts), bold
+def _lines(source: str) -> Iterator[Sentence]:
+    for markup in blocks(source, by_line=True):
+        text, bold = seen(markup)
+        for line in regex.finditer(r".+", text):
+            yield from _labelled(line[0], bold[line.start() : line.end()])
+
+
+def _cell(source: str) -> Iterator[Sentence]:
+    return _labelled(*seen("\n".join(blocks(source, by_line=False))))
+
+
+def _labelled(string: str, bold: list[bool]) -> Iterator[Sentence]:
+    """The tokens that `predict` would read, unless there are none."""
+    text, labels = Text.as_typed(string), []
+    for span in text.spans:
+        is_word = not is_punctuation(string[span.start : span.end])
+        labels += [float(is_word and any(bold[span.start : span.end]))] * len(span.tokens)
+    if labels:
+        yield Sentence(text.as_read, tuple(labels))
