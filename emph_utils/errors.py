@@ -13,3 +13,7 @@ class CorpusUnavailableError(EmphError):
 
 class BackboneUnavailableError(EmphError):
     """A pretrained encoder could not be loaded."""
+
+
+class OutOfMemoryError(EmphError):
+    """A training needed more memory than its device had left."""

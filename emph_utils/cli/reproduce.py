@@ -54,7 +54,14 @@ def add_to(commands: Commands) -> ArgumentParser:
         metavar="NAME,…",
         help="leave out the rows whose name or backbone contains NAME",
     )
-    add("--scheduler", metavar="ADDRESS", help="train on the workers of this Dask scheduler")
+    where = parser.add_mutually_exclusive_group().add_argument
+    where(
+        "--workers",
+        type=whole_number(1, 256),
+        metavar="N",
+        help="train N runs at once on this machine (default: as many as its GPUs bear, or one)",
+    )
+    where("--scheduler", metavar="ADDRESS", help="train on the workers of this Dask scheduler")
     add(
         "--plan",
         action="store_true",

@@ -1,5 +1,6 @@
-"""How long a device takes over an encoder's layer."""
+"""What a device can take on: its pace over an encoder's layer, and its free memory."""
 
+import os
 import time
 from functools import cache
 
@@ -28,3 +29,14 @@ def _product_seconds(precision: str) -> float:
         x.mm(x)
         seconds.append(time.perf_counter() - started)
     return min(seconds)
+
+
+def free_memory() -> dict[str, int]:
+    """Each CUDA device's bytes, by its name in CUDA_VISIBLE_DEVICES. EMPH_DEVICE may pick one."""
+    device = pick_device()
+    if device.type != "cuda":
+        return {}
+    numbers = range(torch.cuda.device_count())
+    names = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, numbers))
+    chosen = [device.index] if ":" in os.environ.get("EMPH_DEVICE", "") else numbers
+    return {names.split(",")[n].strip(): torch.cuda.mem_get_info(n)[0] for n in chosen}

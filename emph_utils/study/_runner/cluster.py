@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,7 +10,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from emph_utils.errors import BackboneUnavailableError, EmphError
+from emph_utils.errors import EmphError, OutOfMemoryError
 from emph_utils.study.records import Record
 from emph_utils.study.runs import Run
 from emph_utils.study.store import Store
@@ -18,7 +18,7 @@ from emph_utils.study.store import Store
 if TYPE_CHECKING:
     from distributed import Client
 
-Outcome = Record | BackboneUnavailableError | str | None  # a str says why it failed
+Outcome = Record | EmphError | None  # None: it was passed over
 _CONNECT_SECONDS = 5
 _one_run_at_a_time = threading.Lock()  # a worker's threads would share torch's random stream
 
@@ -26,12 +26,8 @@ _one_run_at_a_time = threading.Lock()  # a worker's threads would share torch's 
 @contextmanager
 def connect(address: str) -> Iterator["Client"]:
     """A client of a scheduler that has at least one worker."""
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise EmphError(
-            '--scheduler needs Dask. In a clone of the project, run: pip install ".[cluster]"'
-        ) from error
+    from distributed import Client
+
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -53,31 +49,46 @@ def connect(address: str) -> Iterator["Client"]:
 def train_on_cluster(
     client: "Client", todo: list[Run], store: Store
 ) -> Iterator[tuple[Run, Outcome]]:
-    """Each run as it ends."""
-    from distributed import KilledWorker, as_completed
+    """Each run as it ends. One that lacks memory among others is tried again among half as many."""
+    from distributed import as_completed
 
     workers = cycle([[worker] for worker in client.nthreads()] or [None])
     homes = defaultdict[str, Any](workers.__next__)  # runs that share frozen layers prefer one
-    runs = {}
-    for order, run in enumerate(todo):
-        parcel = _Parcel(run, list(map(store.load, run.teachers)), store.state_file(run))
-        home = homes[run.frozen_part]
-        placement = {"workers": home, "allow_other_workers": bool(home)}
-        runs[client.submit(_train, parcel, pure=False, priority=-order, **placement)] = run
-
-    for future in as_completed(runs, loop=client.loop):
-        run = runs[future]
-        try:
-            outcome = future.result()
-        except BackboneUnavailableError as error:
-            outcome = error
-        except KilledWorker:
-            outcome = f"Run {run.key} killed each worker that took it, perhaps for lack of memory."
-        except Exception as error:
-            lost = future.status in ("cancelled", "lost")
-            outcome = "The scheduler went away." if lost else f"Run {run.key} failed: {error}"
-        yield run, outcome
+    waiting, at_once, size = deque(todo), len(todo), len(client.nthreads())
+    sent: dict[Any, tuple[Run, int]] = {}  # by future: the run, and how many could run beside it
+    ended = as_completed(loop=client.loop)
+    while waiting or sent:
+        crowd = min(at_once, size, len(waiting) + len(sent))
+        while waiting and len(sent) < at_once:
+            run = waiting.popleft()
+            parcel = _Parcel(run, list(map(store.load, run.teachers)), store.state_file(run))
+            home = homes[run.frozen_part]
+            placement = {"workers": home, "allow_other_workers": bool(home)}
+            future = client.submit(_train, parcel, pure=False, priority=len(waiting), **placement)
+            sent[future] = run, crowd
+            ended.add(future)
+        future = next(ended)
+        (run, crowd), outcome = sent.pop(future), _outcome(future)
+        if isinstance(outcome, OutOfMemoryError) and crowd > 1:
+            at_once = min(at_once, crowd // 2)
+            waiting.append(run)
+        else:
+            yield run, outcome
         future.release()  # or Dask would train it again when the worker that holds it ends
+
+
+def _outcome(future: Any) -> Outcome:
+    from distributed import KilledWorker
+
+    try:
+        return future.result()
+    except EmphError as error:
+        return error
+    except KilledWorker:
+        return OutOfMemoryError("It killed each worker that took it, perhaps for lack of memory.")
+    except Exception as error:
+        lost = future.status in ("cancelled", "lost")
+        return EmphError("The scheduler went away." if lost else f"{type(error).__name__}: {error}")
 
 
 class _Parcel:

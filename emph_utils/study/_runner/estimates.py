@@ -52,7 +52,7 @@ class Machine:
         return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
     def _seconds(self, run: Run) -> float:
-        recipe, (width, depth) = run.recipe, _size(run.recipe.backbone)
+        recipe, (width, depth) = run.recipe, backbone_size(run.recipe.backbone)
         top = min(depth, max(n if n > 0 else depth + 1 + n for n in recipe.layers))
         tuned = top if recipe.tuned_layers is None else min(recipe.tuned_layers, top)
         sentences = run.train or run.held_out
@@ -79,13 +79,21 @@ def _pace(precision: str) -> tuple[float, float]:
 
 
 @cache
-def _size(backbone: str) -> tuple[int, int]:
+def backbone_size(backbone: str) -> tuple[int, int]:
+    """Its width and depth, or zeros if it cannot be had."""
     from emph_utils.model.backbones import load_config
 
     with suppress(BackboneUnavailableError, AttributeError):  # training will say what is wrong
         config = load_config(backbone)
         return config.hidden_size, config.num_hidden_layers
     return 0, 0
+
+
+def visible_gpus() -> dict[str, int]:
+    """The free bytes of each CUDA device that training may use, by its name to the driver."""
+    from emph_utils.model._timing import free_memory
+
+    return free_memory()
 
 
 def download_bytes(backbone: str) -> int | None:

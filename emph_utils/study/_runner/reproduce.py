@@ -13,7 +13,7 @@ from emph_utils.study._runner.estimates import Machine
 from emph_utils.study._runner.listing import print_plans
 from emph_utils.study._runner.notebook_files import execute_notebook, find_notebooks, planned_runs
 from emph_utils.study._runner.planning import Plan, is_named, skipping
-from emph_utils.study._runner.work import train_missing
+from emph_utils.study._runner.work import train_missing, training_forbidden
 from emph_utils.study.lab import Lab
 from emph_utils.study.runs import Run
 from emph_utils.study.store import Store
@@ -34,6 +34,7 @@ def reproduce(
     plan: bool = False,
     scheduler: str | None = None,
     skip: Sequence[str] = (),
+    workers: int | None = None,
 ) -> None:
     """Do what the command's options of the same names say."""
     notebooks = find_notebooks(only)
@@ -65,6 +66,8 @@ def reproduce(
         _say(f"Profile {lab.profile.name}: {training}.")
         if cluster:  # all at once, so that no worker waits for a notebook
             _train(runs, store, cluster, "The cluster")
+        elif todo and not training_forbidden():
+            _share(runs, todo, store, workers)
         for path, each in plans.items():
             started, before = time.monotonic(), store.missing(each.runs) if todo else []
             _say(f"{path.stem} …")
@@ -72,6 +75,16 @@ def reproduce(
                 _train(each.runs, store, None, path.name)
             execute_notebook(path, lab.out / "notebooks" / path.name, parameters)
             _say(f"  {_counts(each, before, store)} ({time.monotonic() - started:.0f} s)")
+
+
+def _share(runs: list[Run], todo: list[Run], store: Store, workers: int | None) -> None:
+    """Train on several local workers, if there are to be several."""
+    from emph_utils.study._runner.workers import default_workers, local_workers
+
+    count = min(workers or default_workers(todo), len(todo))
+    if count > 1:
+        with local_workers(count) as cluster:
+            _train(runs, store, cluster, "The workers")
 
 
 def _train(runs: list[Run], store: Store, cluster: "Client | None", who: str) -> None:

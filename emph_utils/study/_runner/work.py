@@ -55,8 +55,8 @@ def train_missing(
             for done, (run, outcome) in enumerate(outcomes, start=1):
                 if isinstance(outcome, BackboneUnavailableError):
                     unavailable[run.recipe.backbone] = outcome
-                elif isinstance(outcome, str):
-                    failures.append(outcome)
+                elif isinstance(outcome, EmphError):
+                    failures.append(f"Run {run.key} failed: {outcome}")
                 elif outcome:
                     store.finish(run, outcome, functions[run])
                 bar.update(done - bar.n)
