@@ -310,7 +310,9 @@ def _shipped_predictions(sentences: list[Sentence]) -> Sequence[Scores]:
             return _predict(model, sentences)
         except EmphError as error:  # such as a sentence that is too long for it
             reason = str(error)
-    _say(f"Not compared with the shipped model: {reason}")
+    _say(f"Not compared with the shipped model: {reason.removesuffix('.')}")
+    if len(sentences) < _FEW_HELD_OUT:
+        _say("It often beats a model of so few sentences; --from default goes on from it")
     return []
 
 

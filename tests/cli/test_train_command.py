@@ -257,7 +257,8 @@ def test_a_model_that_loses_says_so(train):
 def test_the_shipped_model_is_no_rival_on_its_own_sentences_or_for_a_download(train, monkeypatch):
     seen = planted(50)[40:]
     write_submission(Path("dev.txt"), seen, [sentence.gold for sentence in seen])
-    assert "shipped model: it trained on 10 of these" in train("--dev", "dev.txt").err
+    err = train("--dev", "dev.txt").err
+    assert "shipped model: it trained on 10 of these" in err and "--from default" in err
     monkeypatch.setattr(backbones, "is_at_hand", lambda *_: False)
     assert "shipped model: that would download" in train("--overwrite").err
 
