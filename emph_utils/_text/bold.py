@@ -20,7 +20,7 @@ def read_bold(path: Path | str, column: str | None, encoding: str | None) -> lis
         sources = [(1, "\n".join(read_lines(path, encoding)))]
     else:
         sources = read_column(path, column, encoding)
-    sentences = []
+    sentences: list[Sentence] = []
     for line, source in sources:
         try:
             sentences += _lines(source) if column is None else _cell(source)

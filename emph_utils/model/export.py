@@ -54,8 +54,8 @@ def export_model(out: Path | str, model: Path | str | None = None, *, int8: bool
             try:
                 _write(network, folder, precision)
                 found = np.concatenate(exported.Exported(folder).predict(texts))
-            except OSError:
-                raise
+            except OSError as error:
+                raise EmphError(f"cannot write {out}: {error.strerror or error}") from error
             except Exception as error:  # an architecture can fail in any of four libraries
                 cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
                 raise EmphError(f"Cannot export {network.recipe.backbone}: {cause}") from error
@@ -91,8 +91,6 @@ def _whole_or_absent(out: Path) -> Iterator[Path]:
         yield folder
         for name in (exported.SUMS_FILE, *exported.FILES):
             (folder / name).rename(out / name)
-    except OSError as error:
-        raise EmphError(f"cannot write {out}: {error.strerror or error}") from error
     finally:
         clear()
         if is_new and out.is_dir() and not any(out.iterdir()):

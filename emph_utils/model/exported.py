@@ -23,7 +23,7 @@ __all__: list[str] = []  # reached through `Emphasizer.load`
 FORMAT_VERSION = 2
 SUMS_FILE = "checksums.txt"
 FILES = (f"{GRAPH_FILE}.data", GRAPH_FILE, TOKENIZER_FILE, EXPORT_FILE)  # the last marks it whole
-_BATCH_TOKENS = 128  # more would leave the processor's cache
+_BATCH_TOKENS = 256
 
 
 class Exported:
@@ -107,7 +107,10 @@ def start_session(graph: Path) -> onnxruntime.InferenceSession:
     if data.is_symlink():  # it will not follow a link out of the folder, as in a download cache
         mapped = np.memmap(data, mode="r")
         options.add_external_initializers_from_files_in_memory([data.name], [mapped], [len(mapped)])
-    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    slower = ["SkipLayerNormFusion"]  # than the two operators that it replaces
+    return onnxruntime.InferenceSession(
+        graph, options, ["CPUExecutionProvider"], disabled_optimizers=slower
+    )
 
 
 def graph_inputs(batch: Sequence[Encoded]) -> dict[str, NDArray[np.generic]]:
