@@ -100,9 +100,8 @@ def publish(only: Sequence[str] = ()) -> None:
             for target in (paths.ROOT / "figures", paths.TABLES):
                 for old in target.glob(f"{path.name[:2]}_*"):
                     old.unlink()
-        kept = {"figures/*.png": paths.ROOT / "figures", "tables/*.csv": paths.TABLES}
-        for pattern, target in kept.items():
-            for file in out.glob(pattern):
+        for name, target in {"figures": paths.ROOT / "figures", "tables": paths.TABLES}.items():
+            for file in set(out.glob(f"{name}/*")) - set(out.glob("figures/*.pdf")):
                 write_atomically(target / file.name, file.read_bytes())
 
 

@@ -154,12 +154,17 @@ def plot_claims(claims: pd.DataFrame) -> Figure:
     colours["negligible"] = BLUE
     measured = claims.dropna(subset="low").set_index("id")
     in_score = measured["in_score"].astype(bool)
-    panels = {"difference in score": in_score, "each claim's own statistic": ~in_score}
+    small = measured[["low", "high"]].abs().max(axis=1) < 0.025
+    panels = {
+        "difference in score": in_score & small,
+        "difference in score, on a wider scale": in_score & ~small,
+        "each claim's own statistic": ~in_score,
+    }
     parts = {label: measured[rows] for label, rows in panels.items() if rows.any()}
 
     published = measured.index[measured["protocol"] == "published"]
     heights = [len(part) + 0.5 for part in parts.values()]
-    size = 10, 1.8 + 0.3 * len(measured)
+    size = 10, 2.4 + 0.3 * len(measured)
     figure, axes = plt.subplots(len(parts), figsize=size, height_ratios=heights, squeeze=False)
     for ax, (label, part) in zip(axes.flat, parts.items(), strict=True):
         plot_intervals(ax, part.set_axis(part.index + ". " + part["claim"]), "ours")
