@@ -14,7 +14,7 @@ from tools import reference
 from tools.reference import call, public_modules
 
 PINNED = Path(__file__).parent / "fixtures" / "interface.txt"
-ANNOUNCED = set()  # breaks that the changelog explains
+ANNOUNCED = {"emph_utils.trainer.train_file"}  # breaks that the changelog explains
 BUILT_BY_USERS = {
     "Encoded",
     "InputFormat",

@@ -14,7 +14,7 @@ from emph_utils.study import report
 from emph_utils.study._runner import execute
 from emph_utils.study._runner.notebook_files import find_notebooks, read_notebook
 from emph_utils.study._runner.planning import skipping
-from emph_utils.study.profiles import Profile
+from emph_utils.study.profiles import PROFILES, Profile, Protocol
 
 pytestmark = pytest.mark.slow
 NOTEBOOKS = {path.name[:2]: path for path in find_notebooks()}
@@ -38,6 +38,8 @@ def run(folders, tmp_path, monkeypatch):
     monkeypatch.setattr("emph_utils.corpus.load_slides", lambda: Corpus(sample.train[::8]))
     monkeypatch.setattr(paths, "RECORDED_RUNS", tmp_path)
     monkeypatch.setenv("EMPH_PRECISION", "float32")
+    fewer = dict.fromkeys(("fpai", "ernie"), Protocol(folds=3))  # for the full-size runs
+    monkeypatch.setitem(PROFILES, "paper", replace(PROFILES["paper"], protocols=fewer))
 
     def shrunk(load):  # a shipped model names a revision, and keeps its real backbone
         def tiny(name, revision=None):

@@ -13,7 +13,6 @@ from emph_utils.sentence import Sentence
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"  # its name inside a model's folder
-EXPORT_VERSION = 1
 EXPORT_FILE, GRAPH_FILE, TOKENIZER_FILE = "export.json", "model.onnx", "tokenizer.json"
 _BLANK = "0" * 64  # takes the checksum's place while that is computed
 _UNKNOWN = "unknown"  # among fingerprints, it stands for those of a file that lists none

@@ -23,7 +23,7 @@ def add_to(commands: Commands) -> ArgumentParser:
         choices=("task", "bold"),
         help="bold: a text a line, marked with **bold** (default: task; bold with --column)",
     )
-    add("--column", metavar="NAME", help="read the texts from this column of a CSV or TSV file")
+    add("--column", metavar="NAME", help="read the texts from this column of a CSV, TSV or .xlsx")
     add(
         "--from",
         dest="start",

@@ -59,9 +59,8 @@ def export_model(out: Path | str, model: Path | str | None = None, *, int8: bool
             except Exception as error:  # an architecture can fail in any of four libraries
                 cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
                 raise EmphError(f"Cannot export {network.recipe.backbone}: {cause}") from error
-        if network.recipe.softmax_labels:
-            expected, found = reverse_softmax(expected), reverse_softmax(found)
-        difference = float(np.abs(found - expected).max())
+        as_shown = reverse_softmax if network.recipe.softmax_labels else np.asarray
+        difference = float(np.abs(as_shown(found) - as_shown(expected)).max())
         if not difference <= _TOLERANCES[precision]:
             raise EmphError(
                 f"Not exported: in {precision}, scores differ from torch's by up to "
@@ -153,7 +152,7 @@ class _Graph(nn.Module):
 
 def _index_add(x: Any, dim: int, index: Any, source: Any) -> Any:
     """Torch would use ScatterND, whose threads race where an index repeats."""
-    places = op.Expand(op.Unsqueeze(index, [1]), op.Shape(source))
+    places = op.Expand(op.Unsqueeze(index, op.Constant(value_ints=[1])), op.Shape(source))
     return op.ScatterElements(x, places, source, axis=dim, reduction="add")
 
 

@@ -68,7 +68,7 @@ class Head(nn.Module):
         elif self.recipe.fusion == "average":
             x = average_fusion(x, batch)
         # The last layer is float32 under autocast too: bf16 logits would tie.
-        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
+        with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
             x = self.dropout(x.float())
             if self.recipe.lexical_features:
                 x = torch.cat([x, self.spread(batch.features, batch)], dim=1)

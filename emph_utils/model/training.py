@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 
 from emph_utils._io.saved import fingerprint, read_about, read_fingerprints
-from emph_utils.errors import EmphError
+from emph_utils.errors import EmphError, OutOfMemoryError
 from emph_utils.labels import softmax_labels
 from emph_utils.metrics import TASK_MS, match_table, task_score
 from emph_utils.model import _graphs
@@ -304,7 +304,7 @@ def _explaining_memory(recipe: Recipe) -> Iterator[None]:
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise
-        raise EmphError(
+        raise OutOfMemoryError(
             f"Out of memory while training {recipe.backbone}. "
             f"Lower the recipe's batch_size (now {recipe.batch_size}) "
             "or tuned_layers, or choose a smaller backbone."

@@ -116,7 +116,7 @@ class _Walk:
             ways["source"] = digest(inspect.getsource(function.__code__).split())
         self.found[f"the code of {name}"] = ways
 
-        read = {}
+        read: dict[str, object] = {}
         for code in codes:
             names = [i.argval for i in dis.get_instructions(code) if i.opname in _LOADS]
             read |= {n: function.__globals__[n] for n in names if n in function.__globals__}
@@ -134,7 +134,7 @@ def _state(value: Any) -> object:
     if hasattr(value, "tolist"):
         return value.tolist()
     try:
-        reduce = copyreg.dispatch_table.get(type(value))  # type: ignore[attr-defined]
+        reduce = copyreg.dispatch_table.get(type(value))
         parts = reduce(value) if reduce else value.__reduce_ex__(2)
     except TypeError:
         return re.sub(r"0x[0-9a-fA-F]+", "", repr(value))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -280,7 +281,7 @@ class Results:
 
     def by_run(self) -> pd.DataFrame:
         """A row for each run: its fold's score at the last and the best epoch, and what it cost."""
-        rows = []
+        rows: list[dict[str, Any]] = []
         for name in self.names:
             for n, (_, record) in enumerate(self.records(name)):
                 seed, fold = divmod(n, len(self._grid[0]))
@@ -300,7 +301,7 @@ class Results:
 
     def curves(self) -> pd.DataFrame:
         """A row for each epoch of each run, as logged in training."""
-        rows = []
+        rows: list[dict[str, Any]] = []
         for name in self.names:
             for n, (_, record) in enumerate(self.records(name)):
                 seed, fold = divmod(n, len(self._grid[0]))

@@ -39,6 +39,7 @@ COMPONENT_VERSIONS = {
     "lexical_features": 1,
     "position_bias": 1,
     "adapter_rank": 1,
+    "start_at_mean": 1,
     "augments": 1,
     "pseudo_labels": 1,
     "distils": 1,

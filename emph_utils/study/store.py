@@ -65,7 +65,7 @@ class Store:
                 firsts = [[a.first_attempt or a for a in answers] for answers in rows[name]]
                 rows[f"{name}, first attempts"] = firsts
         settled: dict[str, Grid] = {}
-        records = {}
+        records: dict[str, Record] = {}
         for name, row in rows.items():
             settled[name] = [[each.run for each in answers] for answers in row]
             for answers in row:

@@ -40,6 +40,7 @@ CHANGES = {
     "lexical": {"lexical_features": True},
     "position bias": {"position_bias": True},
     "adapters": {"adapter_rank": 2},
+    "start at the mean": {"start_at_mean": True},
     "augmentation": {"remove_word": 0.2, "uppercase_word": 0.2, "reverse_sentence": 0.3},
     "own teacher": {"pseudo_labels": "own_fold", "softmax_labels": True},
     "all teachers": {"pseudo_labels": "all_folds"},

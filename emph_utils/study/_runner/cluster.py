@@ -52,7 +52,7 @@ def train_on_cluster(
     """Each run as it ends. One that lacks memory among others is tried again among half as many."""
     from distributed import as_completed
 
-    workers = cycle([[worker] for worker in client.nthreads()] or [None])
+    workers = cycle([[worker] for worker in client.nthreads()] or [[]])
     homes = defaultdict[str, Any](workers.__next__)  # runs that share frozen layers prefer one
     waiting, at_once, size = deque(todo), len(todo), len(client.nthreads())
     sent: dict[Any, tuple[Run, int]] = {}  # by future: the run, and how many could run beside it
@@ -63,7 +63,7 @@ def train_on_cluster(
             run = waiting.popleft()
             parcel = _Parcel(run, list(map(store.load, run.teachers)), store.state_file(run))
             home = homes[run.frozen_part]
-            placement = {"workers": home, "allow_other_workers": bool(home)}
+            placement = {"workers": home or None, "allow_other_workers": bool(home)}
             future = client.submit(_train, parcel, pure=False, priority=len(waiting), **placement)
             sent[future] = run, crowd
             ended.add(future)

@@ -78,7 +78,8 @@ def ask_for(
 
 def at_hand(grids: Mapping[str, Grid], store: Store) -> tuple[dict[str, Grid], dict[str, Record]]:
     """The rows as the store settles them, and its records by key; none while planning."""
-    settled, records = {}, {}
+    settled: dict[str, Grid] = {}
+    records: dict[str, Record] = {}
     for name, grid in grids.items():
         unread = _planned.get() or skipped(name, grid)
         rows, found = ({name: grid}, {}) if unread else store.resolve_rows({name: grid})

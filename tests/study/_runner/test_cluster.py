@@ -141,7 +141,7 @@ def test_a_failing_run_or_backbone_costs_no_other_run(client, lab, recipe, tmp_p
     runs, store = runs_of(lab, bad | {"fine": recipe}), Store(tmp_path / "runs")
     with pytest.raises(EmphError, match=r"2 of 6 runs did not finish.*NaN"):
         train_missing(runs, store, client)
-    assert store.missing(runs) == [run.predicting for run in runs[:4]]
+    assert [bool(store.find(run)) for run in runs] == [False] * 4 + [True] * 2
 
 
 def test_a_worker_that_would_compute_something_else_refuses(
