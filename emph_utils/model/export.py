@@ -152,7 +152,7 @@ class _Graph(nn.Module):
 
 def _index_add(x: Any, dim: int, index: Any, source: Any) -> Any:
     """Torch would use ScatterND, whose threads race where an index repeats."""
-    places = op.Expand(op.Unsqueeze(index, op.Constant(value_ints=[1])), op.Shape(source))
+    places = op.Expand(op.Unsqueeze(index, [1]), op.Shape(source))  # type: ignore[arg-type]
     return op.ScatterElements(x, places, source, axis=dim, reduction="add")
 
 
