@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from emph_utils.corpus import load_sample
 from emph_utils.errors import EmphError
-from emph_utils.recipes import FPAI, Recipe
+from emph_utils.recipes import FPAI, Augmentation, Head, Recipe
 from emph_utils.sentence import Sentence
 from emph_utils.study.runs import COMPONENT_VERSIONS, Run, assign_folds, fold_runs
 
@@ -28,7 +28,9 @@ OTHER_VALUES = {
     "pseudo_labels": "control",
     "schedule": "linear",
     "adam_betas": (0.8, 0.9),
-    **dict.fromkeys(["lexical_features", "position_bias", "softmax_labels"], True),
+    **dict.fromkeys(["lexical_features", "position_bias", "softmax_labels", "start_at_mean"], True),
+    "head": Head("mine", 1),
+    "augmentation": Augmentation("mine", 1),
     **dict.fromkeys(["tuned_layers", "adapter_rank", "batch_size", "epochs", "patience"], 2),
 }
 

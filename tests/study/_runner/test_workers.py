@@ -9,7 +9,7 @@ from distributed import Client
 from tiny import planted
 
 from emph_utils.errors import EmphError, OutOfMemoryError
-from emph_utils.recipes import Recipe
+from emph_utils.recipes import Head, Recipe
 from emph_utils.study._runner import cluster, workers
 from emph_utils.study._runner.planning import planning
 from emph_utils.study._runner.work import train_missing
@@ -17,6 +17,14 @@ from emph_utils.study.lab import Lab
 from emph_utils.study.runs import Run
 from emph_utils.study.store import Store
 
+CELL = """
+import torch
+class Sum(torch.nn.Linear):
+    def __init__(self, width):
+        super().__init__(width, 1)
+    def forward(self, vectors, mask, words):
+        return super().forward(vectors.sum(2))[..., 0]
+"""
 SIZES = {"base": (768, 12), "large": (1024, 24)}  # about 3.2 and 7.5 GB in training
 
 
@@ -40,7 +48,9 @@ def test_the_default_fills_the_cards(monkeypatch, free, cores, backbones, expect
 
 @pytest.mark.slow
 def test_two_workers_give_one_processs_table_on_loopback_and_then_end(lab, recipe, tmp_path):
-    recipes = {"a": recipe, "b": replace(recipe, pseudo_labels="own_fold")}
+    exec(CELL, names := {"__name__": "__main__"})
+    headed = replace(recipe, head=Head("sum", 1, names["Sum"]), batch_size=16, epochs=2)
+    recipes = {"a": headed, "b": replace(headed, pseudo_labels="own_fold")}
     with planning() as plan:
         lab.cross_validate(recipes)
     environment = dict(os.environ)
