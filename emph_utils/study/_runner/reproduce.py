@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from emph_utils import paths
 from emph_utils.errors import EmphError
 from emph_utils.study._runner.cluster import connect
 from emph_utils.study._runner.estimates import Machine
@@ -99,7 +100,9 @@ def _counts(plan: Plan, lacked: list[Run], store: Store) -> str:
     runs = [*plan.runs, *plan.optional]
     if not runs:
         return "no runs needed"
-    found = {run: store.find(run) for run in runs}
+    replay = Store(store.folder, paths.RECORDED_RUNS)  # even --fresh shows the optional runs
+    found = {run: replay.find(run) for run in plan.optional}
+    found |= {run: store.find(run) for run in plan.runs}
     trained = len(lacked) - len(store.missing(plan.runs)) if lacked else 0
     loaded = max(0, len({record.key for record in found.values() if record}) - trained)
     not_run = len(store.missing(run for run in runs if not found[run]))
