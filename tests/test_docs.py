@@ -88,6 +88,15 @@ def test_the_readme_and_the_front_page_have_notebook_13s_headline():
     assert headline in text("notebooks/00_findings.ipynb")
 
 
+def test_the_readmes_sentences_about_the_claims_are_the_recorded_ones():
+    claims, readme = table("claims"), text("README.md")
+    assert "The query (F1) gains {ours:.3f} here".format(**claims.loc["F1"]) in readme
+    assert "The pairwise loss (E4) gains {ours:.3f},".format(**claims.loc["E4"]) in readme
+    assert "Ten of the twenty findings" in readme
+    assert (claims["protocol"].eq("reduced").sum(), len(claims)) == (10, 20)
+    assert ("is not finished" in readme) == table("13_ten_models")["score"].isna().any()
+
+
 def test_each_claim_is_judged_in_one_notebook():
     judged = [n for path in paths.TABLES.glob("??_claims.csv") for n in table(path.stem).index]
     assert sorted(judged) == sorted(table("claims").index)
