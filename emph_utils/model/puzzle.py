@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -34,6 +34,13 @@ def one_pass_encode(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int
 
 def _spaced(words: Sequence[str]) -> list[str]:
     return [word if n == 0 else f" {word}" for n, word in enumerate(words)]
+
+
+@lru_cache(maxsize=2)
+def _remembering(tokenizer: Tokenizer, size: int) -> Callable[[list[str]], list[list[int]]]:
+    """`_encode` with a memory of words, which later runs share until a token is added."""
+    one = lru_cache(maxsize=2**16)(lambda text: _encode(tokenizer, [text])[0])
+    return lambda texts: list(map(one, texts))
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,8 @@ class InputFormat:
         added = range(embeddings or len(tokenizer), len(tokenizer))
         special = sorted({*tokenizer.all_special_ids, *added})
         self._layout = Layout(before, after, kind, tokenizer.unk_token_id or 0, special)
+        self._size = len(tokenizer)
 
     def encode(self, words: Sequence[str]) -> Encoded:
         """The whole input for these words, each of which gets at least one token."""
-        return self._layout.encode(words, partial(_encode, self.tokenizer))
+        return self._layout.encode(words, _remembering(self.tokenizer, self._size))
