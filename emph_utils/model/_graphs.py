@@ -59,12 +59,13 @@ def graphed(network: Network, batches: Batches) -> Iterator[None]:
 def _shape(batches: Batches) -> tuple[int, int, int]:
     """The sentences, their length and the tokens that hold any batch. A row's last slot is spare.
 
-    A missing sentence takes one token, since attention over none would give NaN.
+    A missing sentence takes one token, since attention over none would give NaN. The fast
+    kernels for attention's products need a length that is a multiple of 8.
     """
     rows = max(map(len, batches))
     tokens = max(sum(len(s.ids) for s in batch) + rows - len(batch) for batch in batches)
     length = max(len(s.ids) for batch in batches for s in batch)
-    return rows, length + 1, tokens + -tokens % ROW_MULTIPLE
+    return rows, length + 8 - length % 8, tokens + -tokens % ROW_MULTIPLE
 
 
 @cache
