@@ -32,7 +32,7 @@ def record(
     out: Path, profile: str = "cpu", folds: int | None = None, seeds: int | None = None
 ) -> None:
     """Check the finished runs in `out` that the notebooks use, and copy them to data/runs."""
-    runs = _planned(profile=profile, out=str(out), folds=folds, seeds=seeds)
+    runs = planned(profile=profile, out=str(out), folds=folds, seeds=seeds)
     shipped, both = Store(paths.RECORDED_RUNS), Store(out / "runs", paths.RECORDED_RUNS)
     answers = [both.resolve(each) for run in runs for each in (*run.teachers, run)]
     answers += [answer.first_attempt for answer in answers if answer.first_attempt]
@@ -51,7 +51,8 @@ def record(
         print(f"{len(left)} in {both.folder} were left: check PROFILE, --folds and --seeds.")
 
 
-def _planned(**parameters: Any) -> list[Run]:
+def planned(**parameters: Any) -> list[Run]:
+    """Every run that the notebooks can use under these parameters."""
     plans = [planned_runs(path, parameters, train_all=True) for path in find_notebooks()]
     return [run for plan in plans for run in plan.runs]
 

@@ -93,7 +93,7 @@ def test_a_mixed_row_is_trained_recorded_and_replayed_without_torch(
     assert [run.teachers[0].precision for run in trained[2:]] == ["bfloat16", "float32"]
 
     plan = planned(lab, recipes, folds=2)
-    monkeypatch.setattr(publish, "_planned", lambda **_: plan.runs)
+    monkeypatch.setattr(publish, "planned", lambda **_: plan.runs)
     publish.record(lab.out)
     assert "Recorded 4 new runs" in capsys.readouterr().out
     program = f"""

@@ -76,6 +76,7 @@ def execute(
         "tokens": training.tokens,
         **software(),
         "backbone_revision": network.revision,
+        "weights": getattr(network.encoder.config, "altered", "unaltered"),
         "device": describe(network.device),
         "seconds": round(training.resumed_seconds[0] + time.perf_counter() - started, 1),
         "processor_seconds": round(
