@@ -62,7 +62,7 @@ def train_on_cluster(
         while waiting and len(sent) < at_once:
             run = waiting.popleft()
             parcel = _Parcel(run, list(map(store.load, run.teachers)), store.state_file(run))
-            home = homes[run.frozen_part]
+            home = [] if run.recipe.tuned_layers is None else homes[run.frozen_part]
             placement = {"workers": home or None, "allow_other_workers": bool(home)}
             future = client.submit(_train, parcel, pure=False, priority=len(waiting), **placement)
             sent[future] = run, crowd
