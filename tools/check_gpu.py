@@ -47,10 +47,8 @@ SIZES = {  # width, layers and vocabulary
 SMALL = {"a small model": (128, 2, 5_000)}
 STEPS, STEMS = 12, 4000
 TOLERANCE = 1e-3  # of hidden states, whose standard deviation is 1, and of gradients' shares
-RUNS, MOST_GROWTH = (
-    20,
-    0.1,
-)  # trainings in one process, and the GB that all of them may leave behind
+BFLOAT16_TOLERANCE = 0.05  # of a gradient's share: each product is rounded by up to 0.004
+RUNS, MOST_GROWTH = 20, 0.1  # trainings in one process, and the GB that they may leave behind
 
 
 def save_random_backbone(folder: str, width: int, layers: int, vocabulary: int) -> None:
@@ -156,13 +154,13 @@ def inputs_of(batches: Sequence[Sequence[Example]]) -> list[list[Encoded]]:
 
 
 def graph_disagreement(
-    recipe: Recipe, sentences: Sequence[Sentence], device: torch.device
+    recipe: Recipe, sentences: Sequence[Sentence], device: torch.device, precision: str
 ) -> float:
     """How far the graphs' gradient is from the eager one, as a share of its length.
 
-    It is in float32 and without dropout, on a short batch that the capture did not see.
+    It is without dropout, on a short batch that the capture did not see.
     """
-    network, batches = prepared(recipe, sentences[:-3], "float32")
+    network, batches = prepared(recipe, sentences[:-3], precision)
     for module in network.to(device).train().modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
@@ -174,7 +172,7 @@ def graph_disagreement(
         recipe_loss(recipe, network(batch), targets, batch).backward()
         return torch.cat([p.grad.flatten() for p in network.parameters() if p.grad is not None])
 
-    with graphed(network, inputs_of(batches)):
+    with repeatable(device), graphed(network, inputs_of(batches)):
         replayed = gradient()
     eager = gradient()
     return float((replayed - eager).norm() / eager.norm())
@@ -188,31 +186,33 @@ def check_graphs(
     stock_seconds: float,
 ) -> bool:
     """Print the report on CUDA graphs, and return whether they passed."""
-    difference = graph_disagreement(recipe, sentences, device)
+    network, batches = prepared(recipe, sentences, precision)
+    optimizer = make_optimizer(network.to(device))
+    with repeatable(device), graphed(network, inputs_of(batches)):
+        seconds, launches = measure(lambda batch: step(network, optimizer, batch), batches)
+    network.cpu()
+    optimizer.state.clear()
+    print("  with CUDA graphs")
+    print(f"    step time: {1000 * seconds:.1f} ms, in two graphs and {launches} operations")
+    print(f"    ratio: {stock_seconds / seconds:.2f}", flush=True)
+
+    def shown(name: str, passed: bool) -> bool:
+        print(f"    {name}: {'ok' if passed else 'FAILED'}", flush=True)
+        return passed
+
+    passed, held = True, []
+    for each, most in {precision: BFLOAT16_TOLERANCE, "float32": TOLERANCE}.items():
+        gap = graph_disagreement(recipe, sentences, device, each)
+        passed &= shown(f"agreement with the eager step in {each}, {gap:.1e}", gap < most)
     with mock.patch.dict(os.environ, EMPH_CUDA_GRAPHS="1"):
-        repeated, held = repeats(recipe, sentences, precision), []
+        passed &= shown("repeatability of a seed", repeats(recipe, sentences, precision))
         for _ in range(RUNS):
             train(recipe, sentences[: 2 * recipe.batch_size], precision=precision)
             gc.collect()
             torch.cuda.empty_cache()
             held.append(torch.cuda.memory_reserved(device) / 1e9)
-    network, batches = prepared(recipe, sentences, precision)
-    optimizer = make_optimizer(network.to(device))
-    with repeatable(device), graphed(network, inputs_of(batches)):
-        seconds, launches = measure(lambda batch: step(network, optimizer, batch), batches)
-
     growth = held[-1] - held[0]
-    results = {
-        f"agreement with the eager step, {difference:.1e}": difference < TOLERANCE,
-        "repeatability of a seed": repeated,
-        f"memory left by {RUNS} runs, {growth:.2f} GB": growth < MOST_GROWTH,
-    }
-    print("  with CUDA graphs")
-    for name, passed in results.items():
-        print(f"    {name}: {'ok' if passed else 'FAILED'}")
-    print(f"    step time: {1000 * seconds:.1f} ms, in two graphs and {launches} operations")
-    print(f"    ratio: {stock_seconds / seconds:.2f}", flush=True)
-    return all(results.values())
+    return shown(f"memory left by {RUNS} runs, {growth:.2f} GB", growth < MOST_GROWTH) and passed
 
 
 def check(folder: str, device: torch.device, precision: str) -> bool:

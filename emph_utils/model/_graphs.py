@@ -14,7 +14,7 @@ from functools import cache
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from emph_utils.errors import EmphError
 from emph_utils.model._device import is_out_of_memory, send
@@ -74,6 +74,36 @@ def _stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
+@torch.no_grad()
+def _cast(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
+    """Copy each into its target, unless it is its own, in a few kernels for them all."""
+    pairs = [pair for pair in zip(targets, sources, strict=True) if pair[0] is not pair[1]]
+    if pairs:
+        torch._foreach_copy_(*zip(*pairs, strict=True))
+
+
+@contextmanager
+def _fewer_kernels(encoder: Encoder, in_bfloat16: bool) -> Iterator[dict[Tensor, Tensor]]:
+    """Within this, attention is fused, and linear layers hold the bfloat16 copies that it gives.
+
+    Autocast would launch a kernel for each weight, and another for its gradient.
+    """
+    copies: dict[Tensor, Tensor] = {}
+    with ExitStack() as undo:
+        for layer in encoder.modules():
+            linear = in_bfloat16 and isinstance(layer, nn.Linear)
+            for name, weight in list(layer.named_parameters()) if linear else ():
+                copies[weight] = nn.Parameter(weight.detach().bfloat16(), weight.requires_grad)
+                setattr(layer, name, copies[weight])
+                undo.callback(setattr, layer, name, weight)
+        encoder.fused = True
+        undo.callback(setattr, encoder, "fused", False)
+        if torch.is_deterministic_algorithms_warn_only_enabled():
+            torch.use_deterministic_algorithms(True)  # only then does fused attention repeat
+            undo.callback(torch.use_deterministic_algorithms, True, warn_only=True)
+        yield copies
+
+
 class _Replay:
     """It is called as the encoder is. The graphs read and write tensors that never move."""
 
@@ -93,23 +123,31 @@ class _Replay:
         graphs.callback(self.forward.reset)
         graphs.callback(self.backward.reset)
         gc.collect()  # an earlier run's graph, if collected during a capture, would break it
-        with torch.cuda.device(self.device):
+        with torch.cuda.device(self.device), _fewer_kernels(self.encoder, self.in_bfloat16) as made:
+            self.copies = made
             self._capture(_stream(self.device))
 
     def _capture(self, stream: torch.cuda.Stream) -> None:
+        leaves = [self.copies.get(weight, weight) for weight in self.weights]
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             for _ in range(3):  # libraries set themselves up on first use, which cannot be captured
-                torch.autograd.grad(self._states().sum(), self.weights)
+                torch.autograd.grad(self._states().sum(), leaves)
         torch.cuda.current_stream().wait_stream(stream)
 
         mode = "thread_local"  # a Dask worker has other threads
         with torch.cuda.graph(self.forward, stream=stream, capture_error_mode=mode):
+            _cast(self.weights, leaves)
             states = self._states()
         self.states, self.upstream = states.detach(), torch.zeros_like(states)
         with torch.cuda.graph(self.backward, self.forward.pool(), stream, capture_error_mode=mode):
-            gradients = torch.autograd.grad(states, self.weights, self.upstream)
-            self.gradients = [each.contiguous() for each in gradients]  # as fused Adam needs
+            found = torch.autograd.grad(states, leaves, self.upstream)
+            gradients = [each.contiguous() for each in found]  # as fused Adam needs
+            self.gradients = [
+                each if each.dtype == torch.float32 else torch.empty_like(each, dtype=torch.float32)
+                for each in gradients
+            ]
+            _cast(gradients, self.gradients)
 
     def _layout(self, sentences: Sequence[Encoded]) -> NDArray[np.int64]:
         """All the encoder's inputs in one array, which takes one copy to the device."""

@@ -53,10 +53,13 @@ class _Rearrange(torch.autograd.Function):
 
 
 class Folding:
-    """How a row's (tokens, heads) fold into (B, heads, L) and back. All the layers share one."""
+    """How a row's (tokens, heads) fold into (B, heads, L) and back. All the layers share one.
 
-    def __init__(self, grid: Grid, heads: int, tokens: int) -> None:
-        self.length, device = grid.index.shape[1], grid.index.device
+    For `fused` attention, a token folds whole, as one head.
+    """
+
+    def __init__(self, grid: Grid, heads: int, tokens: int, fused: bool = False) -> None:
+        self.length, self.fused, device = grid.index.shape[1], fused, grid.index.device
         head = torch.arange(heads, device=device)
         slots = functional.pad(grid.slots, (0, tokens - len(grid.slots)))[:, None]  # idle tokens
         sentence, position = slots // self.length, slots % self.length
@@ -69,7 +72,7 @@ class Folding:
 
     def fold(self, x: Tensor) -> Tensor:
         """(1, heads, T, d) → (B × heads, L, d)."""
-        rows = x.transpose(1, 2).reshape(-1, x.shape[-1])
+        rows = x.transpose(1, 2).reshape(len(self._slots), -1)
         folded = _Rearrange.apply(rows, self._rows, self._slots, self._real)
         return folded.unflatten(0, (-1, self.length))
 
@@ -88,9 +91,15 @@ def packed_attention(
     **options: Any,
 ) -> tuple[Tensor, None]:
     """Attention within each sentence of a packed row, (1, heads, T, d). Nothing else pads."""
-    folding = attention_mask
-    scores = folding.bias.baddbmm(folding.fold(query), folding.fold(key).mT, alpha=scaling)
-    mixed = dropout(scores.softmax(-1), options.get("dropout", 0.0)).bmm(folding.fold(value))
+    folding, p = attention_mask, options.get("dropout", 0.0)
+    q, k, v = map(folding.fold, (query, key, value))
+    if folding.fused:
+        q, k, v = (x.unflatten(2, (query.shape[1], -1)).transpose(1, 2) for x in (q, k, v))
+        bias = folding.bias[:, None]
+        mixed = functional.scaled_dot_product_attention(q, k, v, bias, p, scale=scaling)
+        mixed = mixed.transpose(1, 2).flatten(2)
+    else:
+        mixed = dropout(folding.bias.baddbmm(q, k.mT, alpha=scaling).softmax(-1), p).bmm(v)
     return folding.unfold(mixed).view(query.transpose(1, 2).shape), None  # (1, T, heads, d)
 
 

@@ -61,6 +61,8 @@ class Encoder(nn.Module):
     It is -1 when everything is tuned.
     """
 
+    fused = False  # whether attention is torch's one kernel, as in a CUDA graph
+
     def __init__(self, backbone: Any, recipe: Recipe) -> None:
         super().__init__()
         self.config = config = backbone.config
@@ -128,7 +130,8 @@ class Encoder(nn.Module):
             states = {0: self._embed(*inputs)[0]}
         tokens = len(batch.ids)
         x = _rounded_up(states[max(states)])[None]
-        folding = Folding(batch.token_grid, self.config.num_attention_heads, x.shape[1])
+        heads = 1 if self.fused else self.config.num_attention_heads
+        folding = Folding(batch.token_grid, heads, x.shape[1], self.fused)
         # On a GPU, the launches would cost more than the arithmetic that they save.
         saves_work = words_only and x.is_cpu and self.config.model_type != "albert"
         for n in range(max(states), depth):

@@ -78,7 +78,8 @@ def graphs(monkeypatch):
     monkeypatch.setattr(_graphs, "gc", Mock())
     monkeypatch.setattr(_kernels, "_USE_ONEDNN", False)
     cuda = Mock(CUDAGraph=Recording, graph=capture, device=nullcontext, stream=nullcontext)
-    monkeypatch.setattr(_graphs, "torch", Mock(wraps=torch, cuda=cuda, bfloat16=torch.bfloat16))
+    kinds = {"bfloat16": torch.bfloat16, "float32": torch.float32}
+    monkeypatch.setattr(_graphs, "torch", Mock(wraps=torch, cuda=cuda, **kinds))
     return made
 
 
@@ -93,6 +94,8 @@ def recipe(tiny_backbone):
         *((name, change, "float32") for name in ARCHITECTURES for change in SYSTEMS.values()),
         ("roberta", {"adapter_rank": 2, "tuned_layers": 3, "remove_word": 0.3}, "float32"),
         ("roberta", {"fusion": "cnn"}, "bfloat16"),
+        ("roberta", {"adapter_rank": 2, "tuned_layers": 3}, "bfloat16"),
+        ("albert", {}, "bfloat16"),
     ],
 )
 def test_it_trains_as_the_eager_step_does(
