@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from emph_utils.errors import EmphError
 from emph_utils.metrics import TASK_MS
 from emph_utils.recipes import ERNIE, FPAI, MAX_FOLDS, MAX_SEEDS, Recipe
 from emph_utils.study._cautions import refuse_if_trained_on
-from emph_utils.study._runner.planning import ask_for, at_hand
+from emph_utils.study._runner.planning import ask_for, at_hand, skipped_names, trains_all
 from emph_utils.study._runner.work import training_forbidden
 from emph_utils.study.profiles import PROFILES, choose_profile, requested_precision
 from emph_utils.study.results import OWN_NOISE_SEEDS, Results, repeat_groups
@@ -99,6 +100,28 @@ class Lab:
         self.out = Path(out).expanduser().absolute()
         self._fresh, self._folds, self._seeds = fresh, folds, seeds
         self._asked: list[Results] = []
+        self._only_replays = False
+
+    @cached_property
+    def reduced(self) -> "Lab":
+        """The lab for every experiment that no paper asks for at full size.
+
+        Under `paper` it replays the `cpu` profile's records, whatever `fresh`, `folds` and `seeds`
+        say, and trains nothing. Otherwise, or with `emph reproduce --train-all`, it is this lab.
+        """
+        if self.profile.name != "paper" or trains_all():
+            return self
+        lab = copy(self)
+        lab.profile, lab._only_replays = PROFILES["cpu"], True
+        lab._fresh, lab._folds, lab._seeds = False, None, None
+        return lab
+
+    def on(self, corpus: Corpus, *, ms: Sequence[int] = TASK_MS, folds: int | None = None) -> "Lab":
+        """A lab like this one for another corpus. This lab's own `folds` come first."""
+        options: dict[str, Any] = {"out": self.out, "fresh": self._fresh, "seeds": self._seeds}
+        lab = Lab(self.profile.name, folds=self._folds or folds, corpus=corpus, ms=ms, **options)
+        lab._asked, lab._only_replays = self._asked, self._only_replays
+        return lab
 
     def store(self, fresh: bool = False) -> Store:
         """Where records are read and written. `fresh` sets the shipped ones aside."""
@@ -112,17 +135,24 @@ class Lab:
         seeds: int | None = None,
         fresh: bool = False,
         optional: bool | Collection[str] = False,
+        more_seeds: int | None = None,
+        pool_dev: bool = True,
     ) -> Results:
         """Out-of-fold predictions of each recipe, as given: `profile.adapt` a paper's first.
 
         Folds and seeds default to the profile's. `optional` names some recipes, or is True for all.
         Under `cpu` these are "not run" unless their runs ship with the project or
-        `emph reproduce --train-all` has trained them.
+        `emph reproduce --train-all` has trained them. `more_seeds` is optional in the same way:
+        `cpu` uses that many if every row has them. `pool_dev=False` keeps dev out under `paper`.
 
         A saved model's path may stand for a recipe. That model is scored untouched.
         """
-        grids = self._grids(recipes, self.profile.pools_dev, folds, seeds)
-        return self._results(grids, fresh, optional)
+        grids = partial(self._grids, recipes, pool_dev and self.profile.pools_dev, folds)
+        results = self._results(grids(seeds), fresh, optional)
+        if more_seeds and self.profile.name == "cpu":
+            seeded = self._results(grids(more_seeds), fresh, optional=True)
+            return seeded if seeded.complete else results
+        return results
 
     def fold_ensembles(self, recipes: Mapping[str, Recipe], *, fresh: bool = False) -> Results:
         """Cross-validation on train alone, in which every model also predicts dev and test."""
@@ -224,6 +254,15 @@ class Lab:
         """Whether it has run experiments, and all of them by their paper's own protocol."""
         return bool(self._asked) and all(results.published for results in self._asked)
 
+    @property
+    def as_committed(self) -> bool:
+        """Whether it shows the committed results: all of `cpu`'s, with no run or size of your own.
+
+        A notebook's prose is about those, so it asserts `not lab.as_committed or ...`.
+        """
+        yours = self._folds or self._seeds or any(self.store().folder.glob("*.npz"))
+        return self.profile.name == "cpu" and not (yours or skipped_names())
+
     def _splits(self, *names: str) -> dict[str, Sentences]:
         return {name: getattr(self.corpus, name) for name in names if getattr(self.corpus, name)}
 
@@ -277,7 +316,8 @@ class Lab:
     def _replayed(self, grids: Mapping[str, Grid]) -> Results:
         """Runs that `cpu` never trains by itself, so that even a fresh lab may show the shipped."""
         store, replays = self.store(), self.profile.name == "cpu" and not self._own_corpus
-        ask_for(grids, [] if replays else runs_of(*grids.values()), store)
+        if not self._only_replays:
+            ask_for(grids, [] if replays else runs_of(*grids.values()), store)
         if replays and self._fresh and not all(map(store.has, grids.values())):
             store = Store(store.folder, paths.RECORDED_RUNS)
         self._asked.append(Results(*at_hand(grids, store), None, self._own_corpus))
@@ -297,7 +337,7 @@ class Lab:
         for name, grid in grids.items():
             is_spared = self.profile.name == "cpu" and name in spared
             needed += [run for run in runs_of(grid) if not is_spared or shipped.find(run)]
-        unavailable = ask_for(grids, needed, store)
+        unavailable = [] if self._only_replays else ask_for(grids, needed, store)
         settled, records = at_hand(grids, store)
         if unavailable and not records and not optional:
             raise unavailable[0]
@@ -305,7 +345,8 @@ class Lab:
         runs = runs_of(*grids.values())
         trained, seeds = [run for run in runs if not run.saved], len(next(iter(grids.values())))
         system = (trained or runs)[0].recipe.system
-        if with_noise and trained and seeds < OWN_NOISE_SEEDS and not training_forbidden():
+        may_train = not (self._only_replays or training_forbidden())
+        if with_noise and trained and seeds < OWN_NOISE_SEEDS and may_train:
             baseline = self._baseline(system)
             used = not set(trained).isdisjoint(needed) or any(run.key in records for run in trained)
             listed = {f"{system} baseline, for the seed noise": baseline}

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from emph_utils.corpus import Corpus, load_corpus, load_sample
 from emph_utils.errors import CorpusUnavailableError, EmphError
@@ -13,6 +13,7 @@ from emph_utils.recipes import Recipe
 __all__ = ["Profile"]
 
 PRECISIONS = ("float32", "bfloat16")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,12 @@ class Profile:
         return replace(
             self.adapt(recipe), layers=tuple(sorted({min(n, 12) for n in recipe.layers}))
         )
+
+    def pick(self, usual: T, **others: T) -> T:
+        """`usual`, unless this profile is named: `pick(all_rows, quick=two_rows)`."""
+        if unknown := others.keys() - PROFILES.keys():
+            raise EmphError(f"There is no profile {min(unknown)!r} to pick for.")
+        return others.get(self.name, usual)
 
     def load_corpus(self) -> Corpus:
         """The sample under `quick`, and otherwise the corpus."""

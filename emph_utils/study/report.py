@@ -6,6 +6,7 @@ import io
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import pandas as pd
@@ -48,8 +49,15 @@ class Report:
 
     def __init__(self, lab: Lab, notebook: str) -> None:
         self._out, self._profile, self._notebook = lab.out, lab.profile, notebook
-        self._lab = lab
+        self._lab, self._whole = lab, self
         self._claims: dict[str, dict[str, Any]] = {}
+
+    @property
+    def reduced(self) -> "Report":
+        """This report, for what comes from `lab.reduced`: it is labelled by that lab's profile."""
+        report = copy(self)
+        report._profile = self._lab.reduced.profile
+        return report
 
     def say(self, text: str) -> None:
         """Markdown whose numbers are computed."""
@@ -194,7 +202,7 @@ class Report:
         self._claims[id] |= {"finding": found, "protocol": protocol, "summary": summary}
         self._claims[id] |= {"in_score": in_score, "notebook": self._notebook}
         table = pd.DataFrame(self._claims.values(), columns=CLAIM_COLUMNS)
-        self.save_table(table, f"{self._notebook}_claims")
+        self._whole.save_table(table, f"{self._notebook}_claims")  # one table, one profile
 
         text = f"**{id}. {claim}: {found}** ({protocol} protocol). {summary}"
         if found == "open" and not math.isnan(ours.detectable):

@@ -23,7 +23,7 @@ class Plan:
 
 
 _planned: ContextVar[Plan | None] = ContextVar("planned", default=None)
-_SKIP = "_EMPH_SKIP"
+_SKIP, _TRAIN_ALL = "_EMPH_SKIP", "_EMPH_TRAIN_ALL"
 
 
 @contextmanager
@@ -38,13 +38,24 @@ def planning() -> Iterator[Plan]:
 
 
 @contextmanager
-def skipping(names: Sequence[str]) -> Iterator[None]:
-    """In this block, and in the kernels that it starts, labs leave out the rows with such names."""
-    os.environ[_SKIP] = ",".join(names)
+def skipping(names: Sequence[str], train_all: bool = False) -> Iterator[None]:
+    """In this block, and in the kernels that it starts, labs follow `--skip` and `--train-all`."""
+    os.environ.update({_SKIP: ",".join(names), _TRAIN_ALL: "1" * train_all})
     try:
         yield
     finally:
-        os.environ.pop(_SKIP, None)
+        for name in (_SKIP, _TRAIN_ALL):
+            os.environ.pop(name, None)
+
+
+def trains_all() -> bool:
+    """Whether `--train-all` was given."""
+    return bool(os.environ.get(_TRAIN_ALL))
+
+
+def skipped_names() -> list[str]:
+    """What `--skip` was given."""
+    return list(filter(None, os.environ.get(_SKIP, "").split(",")))
 
 
 def is_named(part: str, name: str, grid: Grid) -> bool:
@@ -56,7 +67,7 @@ def is_named(part: str, name: str, grid: Grid) -> bool:
 
 def skipped(name: str, grid: Grid) -> bool:
     """Whether `--skip` leaves this row out."""
-    return any(is_named(part, name, grid) for part in os.environ.get(_SKIP, "").split(",") if part)
+    return any(is_named(part, name, grid) for part in skipped_names())
 
 
 def ask_for(
