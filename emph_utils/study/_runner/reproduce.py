@@ -48,7 +48,7 @@ def reproduce(
         "folds": folds,
         "seeds": seeds,
     }
-    with skipping(skip), connect(scheduler) if scheduler else nullcontext() as cluster:
+    with skipping(skip, train_all), connect(scheduler) if scheduler else nullcontext() as cluster:
         plans = {path: planned_runs(path, parameters, train_all) for path in notebooks}
         machine = Machine(cluster)
         for part in skip:

@@ -260,3 +260,13 @@ def test_finished_runs_survive_and_two_processes_can_resume_into_one_store(
         assert process.returncode == 0, messages
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
     assert len([read_record(path) for path in store.glob("*.npz")]) == 24
+
+
+@pytest.mark.parametrize(("train_all", "label"), [(False, "cpu"), (True, "paper")])
+def test_train_all_reaches_the_kernel(corpus, write, tmp_path, train_all, label):
+    write("import pandas", "report.reduced.table(pandas.DataFrame({'x': [1]}), 't')")
+    reproduce(profile="paper", out=tmp_path / "out", train_all=train_all)
+    assert (tmp_path / "out" / "tables" / "01_t.csv").read_text().split() == [
+        "x,profile",
+        f"1,{label}",
+    ]
