@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -27,14 +28,16 @@ def default_workers(runs: Sequence[Run]) -> int:
     return max(1, min(room, CPU_COUNT, len(runs)))
 
 
-class _OneGpuEach(WorkerPlugin):
+class _SetUp(WorkerPlugin):
     def __init__(self, gpus: Sequence[str]) -> None:
         self._gpus = gpus
 
     def setup(self, worker: Any) -> None:
         """This runs before the worker has loaded torch, and again if it is restarted."""
-        os.environ["CUDA_VISIBLE_DEVICES"] = self._gpus[int(worker.name) % len(self._gpus)]
-        os.environ["EMPH_DEVICE"] = "cuda"
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the client ends it
+        if self._gpus:
+            os.environ["CUDA_VISIBLE_DEVICES"] = self._gpus[int(worker.name) % len(self._gpus)]
+            os.environ["EMPH_DEVICE"] = "cuda"
 
 
 @contextmanager
@@ -57,8 +60,7 @@ def local_workers(count: int) -> Iterator[Client]:
             ) as cluster,
             Client(cluster, set_as_default=False) as client,
         ):
-            if gpus:
-                client.register_plugin(_OneGpuEach(gpus))
+            client.register_plugin(_SetUp(gpus))
             yield client
     finally:  # Dask sets its workers' variables in this process, where kernels would inherit them
         os.environ.clear()
