@@ -46,12 +46,13 @@ class Machine:
 
     def time(self, runs: Iterable[Run]) -> str:
         """A rough total, in the unit that suits it. A backbone that cannot be had takes none."""
-        seconds = sum(map(self._seconds, runs))
+        seconds = sum(map(self.seconds, runs))
         if seconds < 90:
             return f"{seconds:.0f} s"
         return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
-    def _seconds(self, run: Run) -> float:
+    def seconds(self, run: Run) -> float:
+        """A rough share of the total for one run."""
         recipe, (width, depth) = run.recipe, backbone_size(run.recipe.backbone)
         top = min(depth, max(n if n > 0 else depth + 1 + n for n in recipe.layers))
         tuned = top if recipe.tuned_layers is None else min(recipe.tuned_layers, top)

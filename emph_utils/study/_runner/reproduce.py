@@ -37,7 +37,10 @@ def reproduce(
     skip: Sequence[str] = (),
     workers: int | None = None,
 ) -> None:
-    """Do what the command's options of the same names say."""
+    """Do what the command's options of the same names say.
+
+    The notebook with the least to train comes first, so that whole tables are ready soonest.
+    """
     notebooks = find_notebooks(only)
     lab = Lab(profile, out=out, fresh=fresh, folds=folds, seeds=seeds)
     store = lab.store()
@@ -59,9 +62,11 @@ def reproduce(
             return
 
         store.check_writable()
-        runs = [run for each in plans.values() for run in each.runs]
+        lacked = {path: store.missing(each.runs) for path, each in plans.items()}
+        soonest = sorted(plans, key=lambda path: sum(map(machine.seconds, lacked[path])))
+        runs = [run for path in soonest for run in plans[path].runs]
         training = "nothing to train"
-        if todo := store.missing(runs):
+        if todo := store.missing(runs) if any(lacked.values()) else []:
             count = f"{len(todo)} run{'s' * (len(todo) > 1)}"
             training = f"{count} to train, about {machine.time(todo)}"
         _say(f"Profile {lab.profile.name}: {training}.")
@@ -69,13 +74,13 @@ def reproduce(
             _train(runs, store, cluster, "The cluster")
         elif todo and not training_forbidden():
             _share(runs, todo, store, workers)
-        for path, each in plans.items():
-            started, before = time.monotonic(), store.missing(each.runs) if todo else []
+        for path in sorted(soonest, key=lambda path: path.name.startswith("00")):
+            started, each = time.monotonic(), plans[path]
             _say(f"{path.stem} …")
-            if before and not cluster:  # here, since the terminal cannot show a kernel's progress
+            if lacked[path] and not cluster:  # here, as a terminal cannot show a kernel's progress
                 _train(each.runs, store, None, path.name)
             execute_notebook(path, lab.out / "notebooks" / path.name, parameters)
-            _say(f"  {_counts(each, before, store)} ({time.monotonic() - started:.0f} s)")
+            _say(f"  {_counts(each, lacked[path], store)} ({time.monotonic() - started:.0f} s)")
 
 
 def _share(runs: list[Run], todo: list[Run], store: Store, workers: int | None) -> None:
@@ -89,11 +94,15 @@ def _share(runs: list[Run], todo: list[Run], store: Store, workers: int | None) 
 
 
 def _train(runs: list[Run], store: Store, cluster: "Client | None", who: str) -> None:
+    started, before = time.monotonic(), len(store.missing(runs))
     try:
         train_missing(runs, store, cluster)
     except EmphError as error:
         message = f"{who} stopped while training. {error} Finished runs are kept."
         raise EmphError(message) from error
+    if (trained := before - len(store.missing(runs))) > 0:
+        seconds = (time.monotonic() - started) / trained
+        _say(f"A run ended every {seconds:.1f} s, which is {3600 / seconds:.0f} an hour.")
 
 
 def _counts(plan: Plan, lacked: list[Run], store: Store) -> str:

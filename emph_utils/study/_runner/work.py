@@ -72,7 +72,8 @@ def _ready(runs: Iterable[Run], store: Store, tried: set[str]) -> list[Run]:
     groups: dict[str, list[Run]] = {}
     for run in store.missing(runs):
         if run.key not in tried and store.has([run.teachers]):
-            groups.setdefault(run.frozen_part, []).append(run)
+            group = run.key if run.recipe.tuned_layers is None else run.frozen_part
+            groups.setdefault(group, []).append(run)
     return [run for group in groups.values() for run in group]
 
 

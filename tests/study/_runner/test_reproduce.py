@@ -1,6 +1,7 @@
 """`emph reproduce` on small notebooks of the tests' own, with real kernels and real signals."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -72,7 +73,7 @@ def launch(folder, *arguments):
     ]
     restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731  (a background shell ignores it)
     return subprocess.Popen(
-        command, cwd=folder, stderr=subprocess.PIPE, text=True, preexec_fn=restore
+        command, cwd=folder, stderr=subprocess.PIPE, text=True, preexec_fn=restore, process_group=0
     )
 
 
@@ -260,6 +261,39 @@ def test_finished_runs_survive_and_two_processes_can_resume_into_one_store(
         assert process.returncode == 0, messages
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
     assert len([read_record(path) for path in store.glob("*.npz")]) == 24
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads a worker's loaded libraries")
+def test_a_killed_worker_and_then_ctrl_c_lose_no_run_and_leave_no_process(write, recipe, tmp_path):
+    write(f"results = lab.cross_validate({{'a': {replace(recipe, epochs=9)!r}}}, seeds=100)")
+    store, process = tmp_path / "output" / "runs", launch(tmp_path, "--workers", "2")
+    wait_for(lambda: any(store.glob("*.npz")), process)
+    children = psutil.Process(process.pid).children
+    family = children()
+    max(family, key=lambda each: each.memory_info().rss).kill()
+    kept = set(store.glob("*.npz"))
+
+    def has_torch(each):
+        return any("libtorch" in mapped.path for mapped in each.memory_maps())
+
+    wait_for(lambda: any(map(has_torch, set(children()) - set(family))), process)  # its successor
+    wait_for(lambda: set(store.glob("*.npz")) - kept, process)
+    family += children()
+    os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+    messages = process.communicate(timeout=120)[1]
+    assert not psutil.wait_procs(family, timeout=30)[1]
+    assert (process.returncode, messages.splitlines()[-1]) == (130, "emph: interrupted")
+    assert "Traceback" not in messages
+    assert kept < {path for path in store.glob("*.npz") if read_record(path)}
+
+
+def test_the_notebook_with_the_least_to_train_comes_first(write, recipe, trained, tmp_path, capsys):
+    short = write(f"lab.cross_validate({{'a': {recipe!r}}}, seeds=2)")
+    short.rename(tmp_path / "02_t.ipynb")
+    write(f"lab.cross_validate({{'a': {replace(recipe, epochs=2)!r}}}, seeds=2)")
+    reproduce(profile="quick", out=tmp_path / "out")
+    assert [run.recipe.epochs for run in trained] == [1] * 4 + [2] * 4
+    assert re.search(r"02_t.*A run ended every [\d.]+ s.*01_t", capsys.readouterr().err, re.DOTALL)
 
 
 @pytest.mark.parametrize(("train_all", "label"), [(False, "cpu"), (True, "paper")])
