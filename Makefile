@@ -32,9 +32,10 @@ record: $(READY)
 publish: $(READY)
 	@$(PY) -m tools.publish publish $(ARGS)
 
+# The lesson has no records to replay, so it is left out.
 check-results: $(READY)
 	$(SCRATCH) && EMPH_PROFILE=cpu EMPH_NO_TRAINING=1 $(NBVAL) --nbval notebooks \
-		&& $(PY) -m tools.publish compare --out "$$EMPH_OUT"
+		--ignore notebooks/15_from_scratch.ipynb && $(PY) -m tools.publish compare --out "$$EMPH_OUT"
 
 # It installs nothing, so that it runs offline: on .venv if there is one, and else on $(PYTHON).
 check-gpu:

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from emph_utils import paths
+from emph_utils.study._runner.notebook_files import LESSON
 
 NOTEBOOKS = sorted(paths.NOTEBOOKS.glob("*.ipynb"))
 
@@ -41,11 +42,10 @@ def test_nbval_has_an_output_to_compare(notebook):
     assert all(cell["outputs"] for cell in checked)
 
 
-def test_it_keeps_nothing_of_papermills_or_of_a_widgets(notebook):
+def test_it_keeps_nothing_of_papermills_or_of_a_widgets(path, notebook):
     assert set(notebook["metadata"]) == {"kernelspec", "language_info"}
-    assert [
-        len(tagged(notebook, tag)) for tag in ("parameters", "setup", "injected-parameters")
-    ] == [1, 1, 0]
+    counts = [len(tagged(notebook, tag)) for tag in ("parameters", "setup", "injected-parameters")]
+    assert counts == [1, 0 if path.name == LESSON else 1, 0]  # the lesson opens no lab
 
 
 def test_the_planner_sees_every_experiment(notebook):

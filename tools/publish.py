@@ -89,7 +89,10 @@ def check_record(run: Run, found: Record) -> None:
 
 
 def publish(only: Sequence[str] = ()) -> None:
-    """Execute the notebooks from data/runs alone. Nothing is replaced unless all of them finish."""
+    """Execute the notebooks from data/runs alone. Nothing is replaced unless all of them finish.
+
+    The lesson has no records: it is executed, and so trained, only if `only` names it.
+    """
     os.environ["EMPH_NO_TRAINING"] = "1"
     only = [*only, "00"] if only else ()  # the front page gathers the others' claims
     with tempfile.TemporaryDirectory() as folder:

@@ -20,15 +20,24 @@ from emph_utils import paths
 from emph_utils.errors import EmphError
 from emph_utils.study._runner.planning import Plan, planning
 
+LESSON = "15_from_scratch.ipynb"  # it has no records, and trains whenever it is executed
+
 
 def find_notebooks(only: Sequence[str] = ()) -> list[Path]:
-    """All of them, or those given by number ("5", "05") or by name. The front page, 00, is last."""
+    """Those given by number ("5", "05") or by name, or else all but the lesson.
+
+    The front page, 00, is last.
+    """
     notebooks = {path.name[:2]: path for path in sorted(paths.NOTEBOOKS.glob("[0-9][0-9]_*.ipynb"))}
     numbers = {Path(item).name.partition("_")[0].zfill(2): item for item in only}
     for number, item in numbers.items():
         if number not in notebooks:
             raise EmphError(f"There is no notebook {item!r}. Choose from {', '.join(notebooks)}.")
-    chosen = [path for number, path in notebooks.items() if not only or number in numbers]
+    chosen = [
+        path
+        for number, path in notebooks.items()
+        if (number in numbers if only else path.name != LESSON)
+    ]
     return sorted(chosen, key=lambda path: path.name.startswith("00"))
 
 
@@ -84,6 +93,8 @@ def execute_notebook(path: Path, target: Path, parameters: Mapping[str, Any]) ->
     """Run it through papermill into `target`, which is left as far as it got if a cell fails."""
     if target.resolve() == path.resolve():
         raise EmphError(f"That would overwrite {path}. Choose another --out.")
+    if path.name == LESSON:  # it has no lab, and cannot ask the package where the sample is
+        parameters = {"profile": parameters["profile"], "sample": str(paths.SAMPLE)}
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         papermill.execute_notebook(
