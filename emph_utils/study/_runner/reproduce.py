@@ -12,7 +12,12 @@ from emph_utils.errors import EmphError
 from emph_utils.study._runner.cluster import connect
 from emph_utils.study._runner.estimates import Machine
 from emph_utils.study._runner.listing import print_plans
-from emph_utils.study._runner.notebook_files import execute_notebook, find_notebooks, planned_runs
+from emph_utils.study._runner.notebook_files import (
+    LESSON,
+    execute_notebook,
+    find_notebooks,
+    planned_runs,
+)
 from emph_utils.study._runner.planning import Plan, is_named, skipping
 from emph_utils.study._runner.work import train_missing, training_forbidden
 from emph_utils.study.lab import Lab
@@ -65,7 +70,8 @@ def reproduce(
         lacked = {path: store.missing(each.runs) for path, each in plans.items()}
         soonest = sorted(plans, key=lambda path: sum(map(machine.seconds, lacked[path])))
         runs = [run for path in soonest for run in plans[path].runs]
-        training = "nothing to train"
+        has_lesson = any(path.name == LESSON for path in plans)
+        training = "only the lesson trains" if has_lesson else "nothing to train"
         if todo := store.missing(runs) if any(lacked.values()) else []:
             count = f"{len(todo)} run{'s' * (len(todo) > 1)}"
             training = f"{count} to train, about {machine.time(todo)}"
@@ -80,7 +86,8 @@ def reproduce(
             if lacked[path] and not cluster:  # here, as a terminal cannot show a kernel's progress
                 _train(each.runs, store, None, path.name)
             execute_notebook(path, lab.out / "notebooks" / path.name, parameters)
-            _say(f"  {_counts(each, lacked[path], store)} ({time.monotonic() - started:.0f} s)")
+            counts = "trained" if path.name == LESSON else _counts(each, lacked[path], store)
+            _say(f"  {counts} ({time.monotonic() - started:.0f} s)")
 
 
 def _share(runs: list[Run], todo: list[Run], store: Store, workers: int | None) -> None:
