@@ -1,6 +1,5 @@
 """The lab: ask it for an experiment, and it loads the runs that it has and trains the rest."""
 
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -17,6 +16,7 @@ from emph_utils.metrics import TASK_MS
 from emph_utils.recipes import ERNIE, FPAI, MAX_FOLDS, MAX_SEEDS, Recipe
 from emph_utils.study._cautions import refuse_if_trained_on
 from emph_utils.study._runner.planning import ask_for, at_hand, skipped_names, trains_all
+from emph_utils.study._runner.progress import notify
 from emph_utils.study._runner.work import training_forbidden
 from emph_utils.study.profiles import PROFILES, choose_profile, requested_precision
 from emph_utils.study.results import OWN_NOISE_SEEDS, Results, repeat_groups
@@ -366,5 +366,5 @@ class Lab:
             tables = [study.seed_matches("baseline")]
             return run_noise(tables, repeat_groups(study.sentences), study.folds)
         advice = f"lab.seed_study({system!r}) trains the runs that measure it"
-        print(f"These intervals leave out the seed's luck: {advice}.", file=sys.stderr)
+        notify(f"These intervals leave out the seed's luck: {advice}.")
         return RunNoise(0.0, 0.0, 0)

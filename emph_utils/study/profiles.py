@@ -1,7 +1,6 @@
 """The three profiles: how much of each paper's protocol is run, and on what data."""
 
 import os
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 from emph_utils.corpus import Corpus, load_corpus, load_sample
 from emph_utils.errors import CorpusUnavailableError, EmphError
 from emph_utils.recipes import Recipe
+from emph_utils.study._runner.progress import notify
 
 __all__ = ["Profile"]
 
@@ -122,10 +122,7 @@ def choose_profile(name: str | None = None, default: str | None = None) -> Profi
         try:
             load_corpus()
         except CorpusUnavailableError as error:
-            print(
-                f"{error}\nUsing the quick profile, on the sample: its numbers are not results.",
-                file=sys.stderr,
-            )
+            notify(f"{error}\nUsing the quick profile, on the sample: its numbers are not results.")
             return PROFILES["quick"]
         return PROFILES["cpu"]
     if name not in PROFILES:

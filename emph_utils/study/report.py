@@ -1,4 +1,4 @@
-"""A notebook's tables, figures and verdicts: shown there, and saved in the lab's `out` folder."""
+"""A notebook's tables, figures and findings: shown there, and saved in the lab's `out` folder."""
 
 import csv
 import inspect
@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from emph_utils import paths
 from emph_utils._io.files import write_atomically
 from emph_utils.metrics import Scores
+from emph_utils.study import statistics
 from emph_utils.study._findings import finding, in_words
 from emph_utils.study.lab import Lab
 from emph_utils.study.plots import plot_intervals, plot_sentence
@@ -174,8 +175,10 @@ class Report:
         claim: str,
         paper: float | None,
         ours: Estimate | float,
-        verdict: str,
+        verdict: str | bool | None = None,
         *,
+        above: float | None = None,
+        below: float | None = None,
         what: str | None = None,
         note: str = "",
         in_score: bool = True,
@@ -184,14 +187,21 @@ class Report:
     ) -> None:
         """Record a claim. `paper` is the paper's figure for the statistic that `ours` estimates.
 
+        The claim is that `ours` lies `above` or `below` a threshold, by default above 0. For any
+        other claim, `verdict` says whether it holds.
+
         The finding's summary is a sentence about `what`, the statistic's name, and then `note`.
         `in_score` is false unless the statistic is a difference in score. The protocol is that of
         `runs`, or else of all the lab's experiments; `published` is for a claim that needs no run.
         """
         quick = self._profile.name == "quick"
-        verdict = "not a result" if quick else verdict
         if not isinstance(ours, Estimate):
             ours = Estimate(ours, math.nan, math.nan, math.nan)
+        if verdict is None:
+            verdict = statistics.verdict(ours, above=above, below=below)
+        elif not isinstance(verdict, str):
+            verdict = "holds" if verdict else "contradicted"
+        verdict = "not a result" if quick else verdict
         found = finding(verdict, ours, paper, in_score)
         sentence = in_words(what or "The figure", ours, paper, in_score) if what or not note else ""
         summary = " ".join(f"{sentence} {note}".split())

@@ -166,7 +166,7 @@ class Results:
 
     @cached_property
     def smoothed(self) -> "Results":
-        """The same runs, scored by the smoothed Match: a steadier statistic, never a verdict's."""
+        """The same runs, scored by the smoothed Match: a steadier statistic, never a finding's."""
         results = Results(self.runs, self._records, self._baseline_noise, self._own_corpus)
         results._match_table = smoothed_match_table
         return results

@@ -1,8 +1,12 @@
-"""One bar that follows the training of many runs."""
+"""Progress bars and routine messages, for a terminal or a notebook."""
 
 import sys
+from collections.abc import Collection, Iterator
+from typing import Any, TypeVar
 
 from tqdm import tqdm
+
+T = TypeVar("T")
 
 
 class _NotebookLine:
@@ -14,19 +18,37 @@ class _NotebookLine:
         self._handle = display({"text/plain": ""}, raw=True, display_id=True)
 
     def write(self, text: str) -> None:
-        if text.strip() and self._handle:
+        if text.strip("\r\n") and self._handle:  # tqdm clears a bar with spaces
             self._handle.update({"text/plain": text.strip()}, raw=True)
 
     def flush(self) -> None:
         pass
 
 
+def _in_kernel() -> bool:
+    return "ipykernel" in sys.modules and hasattr(sys.stderr, "pub_thread")
+
+
+def notify(message: str) -> None:
+    """A routine message: on standard error, except in a notebook, which shows that on red."""
+    print(message, file=sys.stdout if _in_kernel() else sys.stderr, flush=True)
+
+
+def progress(items: Collection[T], what: str) -> Iterator[T]:
+    """The items, under a bar that says `what` is being done, and is cleared at the end."""
+    return iter(_bar(iterable=items, desc=what, leave=False))
+
+
 def progress_bar(runs: int) -> tqdm:
     """It counts in runs, and in shares of one."""
-    in_kernel = "ipykernel" in sys.modules and hasattr(sys.stderr, "pub_thread")
+    total = runs * (1 + 1e-9)  # rounding must not pass the end
+    return _bar(total=total, desc=f"Training {runs} run{'s' * (runs > 1)}")
+
+
+def _bar(**options: Any) -> tqdm:
+    in_kernel = _in_kernel()
     return tqdm(
-        total=runs * (1 + 1e-9),  # rounding must not pass the end
-        desc=f"Training {runs} run{'s' * (runs > 1)}",
+        **options,
         bar_format="{desc} {percentage:3.0f}%|{bar:20}| {elapsed}, {remaining} left",
         file=_NotebookLine() if in_kernel else sys.stderr,
         mininterval=1 if in_kernel or sys.stderr.isatty() else 60,  # a log gets a line a minute
