@@ -12,7 +12,7 @@ from emph_utils.errors import BackboneUnavailableError, EmphError
 from emph_utils.study._functions import fingerprints
 from emph_utils.study._runner.cluster import Outcome, train_on_cluster
 from emph_utils.study._runner.estimates import Machine
-from emph_utils.study._runner.progress import progress_bar
+from emph_utils.study._runner.progress import notify, progress_bar
 from emph_utils.study.runs import Run
 from emph_utils.study.store import Store
 
@@ -44,7 +44,7 @@ def train_missing(
             )
         store.check_writable()
         if not tried:
-            print(machine.describe(map(machine.precision, todo)), file=sys.stderr, flush=True)
+            notify(machine.describe(map(machine.precision, todo)))
         tried |= {run.key for run in todo}
         todo = [replace(run, precision=machine.precision(run)) for run in todo]
         functions = {run: fingerprints(run) for run in todo}
