@@ -161,3 +161,11 @@ def test_the_shipped_models_are_small_and_as_their_card_says():
         f"{path.stat().st_size / 1e6:.1f} MB" for path in (paths.DEFAULT_MODEL, paths.FPAI_MODEL)
     ]
     assert rows("data/model/README.md")["Size"] == sizes
+
+
+def test_a_section_that_a_notebook_links_to_has_an_anchor_for_jupyterlab():
+    notebooks = "".join(path.read_text("utf-8") for path in paths.NOTEBOOKS.glob("*.ipynb"))
+    links = set(re.findall(r"\]\(\.\./([\w/]+\.md)#([^)]+)\)", notebooks))
+    assert links
+    for page, section in links:
+        assert f'<a id="{section}"></a>' in (paths.ROOT / page).read_text("utf-8")

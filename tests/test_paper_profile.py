@@ -1,4 +1,4 @@
-"""Every notebook under the `paper` profile, on tiny backbones and a part of the sample."""
+"""The notebooks under `paper`: replayed, and with `--train-all` on tiny backbones."""
 
 from dataclasses import replace
 
@@ -12,12 +12,22 @@ from emph_utils.formats import write_submission
 from emph_utils.model import network
 from emph_utils.study import report
 from emph_utils.study._runner import execute
-from emph_utils.study._runner.notebook_files import find_notebooks, read_notebook
+from emph_utils.study._runner.notebook_files import find_notebooks, planned_runs, read_notebook
 from emph_utils.study._runner.planning import skipping
 from emph_utils.study.profiles import PROFILES, Profile, Protocol
 
 pytestmark = pytest.mark.slow
 NOTEBOOKS = {path.name[:2]: path for path in find_notebooks()}
+
+
+def execute_cells(number, parameters, edit=("", "")):
+    names = {"__name__": "__main__"}
+    for cell in read_notebook(NOTEBOOKS[number]).cells:
+        if cell.cell_type == "code":
+            exec(cell.source.replace(*edit), names)
+        if "parameters" in cell.metadata.get("tags", ()):
+            names |= parameters
+    return names
 
 
 @pytest.fixture(scope="module")
@@ -55,14 +65,10 @@ def run(folders, tmp_path, monkeypatch):
     )
     monkeypatch.setattr(report, "display", shown.append)
 
-    def run(number, edit=("", ""), **parameters):
-        names = {"__name__": "__main__"}
-        for cell in read_notebook(NOTEBOOKS[number]).cells:
-            if cell.cell_type == "code":
-                exec(cell.source.replace(*edit), names)
-            if "parameters" in cell.metadata.get("tags", ()):
-                names |= {"profile": "paper", "out": str(folders["out"]), "folds": 2, "seeds": 1}
-                names |= {"timed": True, **parameters}
+    def run(number, edit=("", ""), skip=(), **parameters):
+        usual = {"profile": "paper", "out": str(folders["out"]), "folds": 2, "seeds": 1}
+        with skipping(skip, train_all=True):
+            names = execute_cells(number, usual | {"timed": True, **parameters}, edit)
         said = [each.data for each in shown if isinstance(getattr(each, "data", None), str)]
         return names, "\n".join(said)
 
@@ -98,8 +104,30 @@ def test_it_runs_and_scores_no_pooled_model_on_dev(run, number, trained, folders
     ],
 )
 def test_it_finishes_with_some_rows_skipped(run, number, skip):
-    with skipping([skip]):
-        assert "not run" in run(number)[1]
+    assert "not run" in run(number, skip=[skip])[1]
+
+
+@pytest.mark.parametrize("number", ["04", "07", "10", "11", "12", "14"])
+def test_it_plans_only_the_papers_own_protocols_even_when_fresh(corpus, number, tmp_path):
+    parameters = {"profile": "paper", "out": str(tmp_path), "fresh": True}
+    plan = planned_runs(NOTEBOOKS[number], parameters)
+    sizes = {(len(grid), len(grid[0]), grid[0][0].recipe.epochs) for _, grid in plan.grids}
+    assert sizes <= {(1, 10, 10), (1, 8, 10)}  # seeds, folds and epochs
+    assert bool(plan.runs) == (number in ("07", "10", "11"))
+
+
+@pytest.mark.parametrize(
+    ("number", "full_size"),
+    [("07", {"published"}), ("10", {"swaps", "miss_rates", "worst"}), ("11", set())],
+)
+def test_the_rest_is_replayed_and_labelled_cpu(corpus, number, full_size, tmp_path, monkeypatch):
+    monkeypatch.setenv("EMPH_NO_TRAINING", "1")
+    execute_cells(number, {"profile": "paper", "out": str(tmp_path)})
+    for path in paths.TABLES.glob(f"{number}_*.csv"):
+        label = "paper" if path.stem[3:] in {"claims", *full_size} else "cpu"
+        expected = pd.read_csv(path).assign(profile=label)
+        written = pd.read_csv(tmp_path / "tables" / path.name)
+        pd.testing.assert_frame_equal(written, expected, atol=1e-5)
 
 
 def test_notebook_03_widens_its_intervals_for_a_fourth_row(run):

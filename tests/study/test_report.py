@@ -125,3 +125,20 @@ def test_a_figure_of_intervals_draws_its_column(tmp_path, monkeypatch, column, l
     assert (ax.get_title(), ax.get_xlabel()) == ("A title", f"{label}, with 95% interval")
     assert [each.get_text() for each in ax.get_yticklabels()] == ["a", "b (not run)"]
     assert ax.collections[0].get_segments()[0][:, 0] == pytest.approx([0.1, 0.4])
+
+
+@pytest.mark.parametrize(
+    ("how", "expected"),
+    [
+        ({}, "holds"),
+        ({"above": 0.8}, "contradicted"),
+        ({"above": 0.5}, "not resolved"),
+        ({"below": 0.8}, "holds"),
+        ({"below": 0}, "contradicted"),
+        ({"verdict": False}, "contradicted"),
+        ({"verdict": True, "above": 0.8}, "holds"),
+    ],
+)
+def test_a_claim_is_judged_by_its_threshold_unless_it_is_told(tmp_path, how, expected):
+    report(tmp_path, "10").claim("F9", "A claim", None, Estimate(0.5, 0.4, 0.6, 0.05), **how)
+    assert verdicts(tmp_path)[0] == ("F9", expected)

@@ -304,3 +304,16 @@ def test_train_all_reaches_the_kernel(corpus, write, tmp_path, train_all, label)
         "x,profile",
         f"1,{label}",
     ]
+
+
+def test_a_kernel_shows_progress_and_its_device_without_red(write, recipe, tmp_path):
+    source = write(
+        f"results = lab.trial({{'a': {recipe!r}}})",
+        "from emph_utils.study.notebook import progress\nsum(progress(range(4), 'Adding'))",
+    )
+    execute_notebook(source, tmp_path / "done.ipynb", {"profile": "quick", "out": str(tmp_path)})
+    *_, training, adding = (cell.outputs for cell in read_notebook(tmp_path / "done.ipynb").cells)
+    assert [(each.name, each.text[:7]) for each in training if "name" in each] == [
+        ("stdout", "Device:")
+    ]
+    assert [each.data["text/plain"] for each in adding] == ["", "6"]  # the bar is cleared
