@@ -50,7 +50,7 @@ def test_it_keeps_nothing_of_papermills_or_of_a_widgets(path, notebook):
 
 def test_the_planner_sees_every_experiment(notebook):
     asks = re.compile(
-        r"lab\.(cross_validate|fold_ensembles|first_fold|train_to_dev|seed_study|distil|as_published|at_full_size|trial)\("
+        r"\.(cross_validate|fold_ensembles|first_fold|train_to_dev|seed_study|distil|as_published|at_full_size|trial)\("
     )
     asking = [
         cell

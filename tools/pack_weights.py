@@ -91,8 +91,9 @@ def pack(backbone: str, words: Iterable[str], target: Path, rounds: bool = False
     files = {path.name: path.read_text("utf-8") for path in source.glob("*token*.json")}
     config = json.loads((source / "config.json").read_bytes()) | {"altered": altered}
     files["config.json"] = json.dumps(config)
-    about = {"backbone": backbone, "revision": revision, "files": files, "tensors": tensors}
-    about |= {"table": table, "rows": rows, "vocabulary": model.config.vocab_size}
+    about: dict[str, Any] = {"backbone": backbone, "revision": revision, "files": files}
+    about |= {"tensors": tensors, "table": table, "rows": rows}
+    about |= {"vocabulary": model.config.vocab_size}
     arrays["about"] = np.frombuffer(zlib.compress(json.dumps(about).encode()), np.uint8)
     with target.open("wb") as file:
         np.savez(file, **arrays)

@@ -19,6 +19,7 @@ from emph_utils.errors import EmphError
 from emph_utils.labels import softmax_labels
 from emph_utils.metrics import task_score
 from emph_utils.study._runner.notebook_files import find_notebooks, planned_runs, read_notebook
+from emph_utils.study._runner.planning import skipping
 from emph_utils.study._runner.reproduce import reproduce
 from emph_utils.study.records import Record
 from emph_utils.study.results import matches
@@ -53,7 +54,8 @@ def record(
 
 def planned(**parameters: Any) -> list[Run]:
     """Every run that the notebooks can use under these parameters."""
-    plans = [planned_runs(path, parameters, train_all=True) for path in find_notebooks()]
+    with skipping([], train_all=True):
+        plans = [planned_runs(path, parameters, train_all=True) for path in find_notebooks()]
     return [run for plan in plans for run in plan.runs]
 
 

@@ -79,7 +79,7 @@ def _cast(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
     """Copy each into its target, unless it is its own, in a few kernels for them all."""
     pairs = [pair for pair in zip(targets, sources, strict=True) if pair[0] is not pair[1]]
     if pairs:
-        torch._foreach_copy_(*zip(*pairs, strict=True))
+        torch._foreach_copy_([target for target, _ in pairs], [source for _, source in pairs])
 
 
 @contextmanager
