@@ -97,7 +97,9 @@ def bench_training(sentences: Sentences, rounds: int) -> list[Row]:
         pairs[work, "Trainer, padded to the longest"] = 1.7, (us, typical), (trainer, typical)
         pairs[work, "Trainer, grouped by length"] = 1.2, (us, ungrouped), (trainer, grouped)
         rate = partial(product_seconds, operations), precision
-        pairs[work, "the machine's best matrix rate"] = 0.75, (us, typical), rate
+        # With AMX the products are so fast that the rest of a step is half of it.
+        share = 0.3 if us is not plain and torch.cpu._is_amx_tile_supported() else 0.75
+        pairs[work, "the machine's best matrix rate"] = share, (us, typical), rate
         if us is not plain:
             pairs[work, "ourselves in float32"] = 1.8, (us, typical), (plain, typical)
 
