@@ -23,7 +23,7 @@ DEV_ROWS = {  # a row's name in the docs: its table, and its row there
     "Word prior": ("01_baselines", "word prior"),
     "FPAI, fold ensemble": ("03_dev", "fold ensemble"),
     "ERNIE, fold ensemble": ("04_dev", "fold ensemble"),
-    "FPAI, unreduced": ("03_unreduced", "FPAI, unreduced"),
+    "FPAI, unreduced": ("03_dev", "FPAI, unreduced"),
     "ERNIE, unreduced": ("04_unreduced", "ERNIE, unreduced"),
     "FPAI, final system": ("11_dev", "FPAI"),
     "ERNIE, final system": ("11_dev", "ERNIE"),

@@ -68,7 +68,7 @@ def run(folders, tmp_path, monkeypatch):
     def run(number, edit=("", ""), skip=(), **parameters):
         usual = {"profile": "paper", "out": str(folders["out"]), "folds": 2, "seeds": 1}
         with skipping(skip, train_all=True):
-            names = execute_cells(number, usual | {"timed": True, **parameters}, edit)
+            names = execute_cells(number, usual | parameters, edit)
         said = [each.data for each in shown if isinstance(getattr(each, "data", None), str)]
         return names, "\n".join(said)
 
@@ -107,13 +107,14 @@ def test_it_finishes_with_some_rows_skipped(run, number, skip):
     assert "not run" in run(number, skip=[skip])[1]
 
 
-@pytest.mark.parametrize("number", ["04", "07", "10", "11", "12", "14"])
+@pytest.mark.parametrize("number", ["03", "04", "05", "06", "07", "10", "11", "12", "14"])
 def test_it_plans_only_the_papers_own_protocols_even_when_fresh(corpus, number, tmp_path):
     parameters = {"profile": "paper", "out": str(tmp_path), "fresh": True}
     plan = planned_runs(NOTEBOOKS[number], parameters)
     sizes = {(len(grid), len(grid[0]), grid[0][0].recipe.epochs) for _, grid in plan.grids}
-    assert sizes <= {(1, 10, 10), (1, 8, 10)}  # seeds, folds and epochs
-    assert bool(plan.runs) == (number in ("07", "10", "11"))
+    first_folds = {"05": {(1, 1, 10)}, "06": {(1, 2, 10)}}.get(number, set())
+    assert sizes <= {(1, 10, 10), (1, 8, 10), *first_folds}  # seeds, folds and epochs
+    assert bool(plan.runs) == (number not in ("04", "12", "14"))
 
 
 @pytest.mark.parametrize(
@@ -130,13 +131,12 @@ def test_the_rest_is_replayed_and_labelled_cpu(corpus, number, full_size, tmp_pa
         pd.testing.assert_frame_equal(written, expected, atol=1e-5)
 
 
-def test_notebook_03_widens_its_intervals_for_a_fourth_row(run):
-    fourth = '"raw labels": ', '"no dropout": replace(fpai, dropout=0), "raw labels": '
-    names, _ = run("03", fourth)
-    assert len(names["compared"]) == 1 + 4
-    expected = names["choices"].difference("CNN fusion", "FPAI", comparisons=4)
-    assert names["compared"].loc["CNN fusion", "high"] == expected.high
-    assert names["fusion"].low == pytest.approx(-expected.high)
+def test_notebook_03_widens_its_intervals_for_more_rows(run):
+    more = '"a": replace(fpai, dropout=0), "b": replace(fpai, dropout=0.5), "BiLSTM head": '
+    names, _ = run("03", ('"BiLSTM head": ', more))
+    assert len(names["by_head"]) == 1 + 4
+    expected = names["heads"].difference("BiLSTM head", "FPAI", comparisons=4)
+    assert names["by_head"].loc["BiLSTM head", "high"] == expected.high
 
 
 def test_notebook_14_takes_a_file_and_its_values_of_m_even_under_quick(run, tmp_path, monkeypatch):
