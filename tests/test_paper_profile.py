@@ -107,12 +107,12 @@ def test_it_finishes_with_some_rows_skipped(run, number, skip):
     assert "not run" in run(number, skip=[skip])[1]
 
 
-@pytest.mark.parametrize("number", ["03", "04", "05", "06", "07", "10", "11", "12", "14"])
+@pytest.mark.parametrize("number", ["03", "04", "05", "06", "07", "09", "10", "11", "12", "14"])
 def test_it_plans_only_the_papers_own_protocols_even_when_fresh(corpus, number, tmp_path):
     parameters = {"profile": "paper", "out": str(tmp_path), "fresh": True}
     plan = planned_runs(NOTEBOOKS[number], parameters)
     sizes = {(len(grid), len(grid[0]), grid[0][0].recipe.epochs) for _, grid in plan.grids}
-    first_folds = {"05": {(1, 1, 10)}, "06": {(1, 2, 10)}}.get(number, set())
+    first_folds = {"05": {(1, 1, 10)}, "09": {(1, 1, 10)}, "06": {(1, 2, 10)}}.get(number, set())
     assert sizes <= {(1, 10, 10), (1, 8, 10), *first_folds}  # seeds, folds and epochs
     assert bool(plan.runs) == (number not in ("04", "12", "14"))
 
