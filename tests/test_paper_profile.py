@@ -86,8 +86,7 @@ def test_it_runs_and_scores_no_pooled_model_on_dev(run, number, trained, folders
     assert "nan" not in said.split()
     for path in (folders["out"] / "tables").glob(f"{number}_claims.csv"):
         claims = pd.read_csv(path, index_col="id")
-        full_size = {"F1", "F4", "F7", "F9", "F10", "F12", *(f"E{n}" for n in range(1, 9))}
-        assert list(claims["protocol"] == "published") == list(claims.index.isin(full_size))
+        assert list(claims["protocol"] == "reduced") == list(claims.index.isin(["F8", "F11"]))
         assert set(claims.query("finding == 'not run'").index) <= {"F11"}
 
 
