@@ -67,7 +67,8 @@ def run(folders, tmp_path, monkeypatch):
 
     def run(number, edit=("", ""), skip=(), **parameters):
         usual = {"profile": "paper", "out": str(folders["out"]), "folds": 2, "seeds": 1}
-        with skipping(skip, train_all=True):
+        # The fourth large backbone would be the same tiny one again.
+        with skipping([*skip, "ERNIE 2.0"], train_all=True):
             names = execute_cells(number, usual | parameters, edit)
         said = [each.data for each in shown if isinstance(getattr(each, "data", None), str)]
         return names, "\n".join(said)
