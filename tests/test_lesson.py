@@ -130,7 +130,7 @@ def test_it_runs_alone_where_the_package_cannot_be_imported(
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "package: None" in done.stdout
-    assert "4 held-out sentences" in done.stdout
+    assert "on 4 sentences that it has never seen" in " ".join(done.stdout.split())
     assert done.stdout.count("Not solved yet") == len(EXERCISES) == 4
     assert [path.name for path in tmp_path.iterdir()] == [LESSON]
 
