@@ -1,4 +1,4 @@
-"""Carry a backbone to a machine that cannot reach the hub, in a third of its bytes or fewer.
+"""Carry a backbone to a machine that cannot reach the hub, in fewer bytes.
 
     python -m tools.pack_weights pack FacebookAI/roberta-large large.npz
     python -m tools.pack_weights unpack large.npz FOLDER    # then set HF_HUB_CACHE=FOLDER
