@@ -1,6 +1,8 @@
 """The notebooks under `paper`: replayed, and with `--train-all` on tiny backbones."""
 
+import pickle
 from dataclasses import replace
+from functools import cache
 
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from tiny import save_backbone
 from emph_utils import paths
 from emph_utils.corpus import Corpus, load_sample
 from emph_utils.formats import write_submission
-from emph_utils.model import network
+from emph_utils.model import backbones, network
 from emph_utils.study import report
 from emph_utils.study._runner import execute
 from emph_utils.study._runner.notebook_files import find_notebooks, planned_runs, read_notebook
@@ -28,6 +30,16 @@ def execute_cells(number, parameters, edit=("", "")):
         if "parameters" in cell.metadata.get("tags", ()):
             names |= parameters
     return names
+
+
+@cache
+def pickled(folder):
+    """Loading a deep backbone takes longer than training a tiny one."""
+    return pickle.dumps(backbones.load_backbone(folder))
+
+
+def load_backbone(name, revision=None):
+    return backbones.load_backbone(name, revision) if revision else pickle.loads(pickled(name))
 
 
 @pytest.fixture(scope="module")
@@ -57,12 +69,14 @@ def run(folders, tmp_path, monkeypatch):
 
         return tiny
 
-    for name in ("load_backbone", "load_tokenizer", "backbone_revision"):
-        monkeypatch.setattr(network, name, shrunk(getattr(network, name)))
+    for load in (load_backbone, backbones.load_tokenizer, backbones.backbone_revision):
+        monkeypatch.setattr(network, load.__name__, shrunk(load))
     train, shown = execute.train, []
-    monkeypatch.setattr(
-        execute, "train", lambda recipe, *a, **k: train(replace(recipe, epochs=1), *a, **k)
-    )
+
+    def one_step(recipe, sentences, *others, **options):
+        return train(replace(recipe, epochs=1), sentences[:2], *others, **options)
+
+    monkeypatch.setattr(execute, "train", one_step)
     monkeypatch.setattr(report, "display", shown.append)
 
     def run(number, edit=("", ""), skip=(), **parameters):
