@@ -1,6 +1,7 @@
 """Shared fixtures. Without data that the repository cannot ship, a test skips and says why."""
 
 import functools
+import gc
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,10 @@ from emph_utils import paths
 from emph_utils.corpus import Corpus, corpus_at_hand, load_corpus
 from emph_utils.recipes import Recipe
 from emph_utils.study.profiles import Profile
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every object of the imported libraries
 
 
 @pytest.fixture(scope="session")
