@@ -6,6 +6,8 @@ from functools import cache
 
 import pandas as pd
 import pytest
+from matplotlib import pyplot as plt
+from scipy import stats
 from tiny import save_backbone
 
 from emph_utils import paths
@@ -42,13 +44,21 @@ def load_backbone(name, revision=None):
     return backbones.load_backbone(name, revision) if revision else pickle.loads(pickled(name))
 
 
+@pytest.fixture(autouse=True)
+def unrendered(monkeypatch):
+    """Figures are still built. nbval's runs of the notebooks render them."""
+    monkeypatch.setattr(report.Report, "figure", lambda _, figure, *a, **k: plt.close(figure))
+
+
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     made = {
         depth: save_backbone(tmp_path_factory.mktemp("tiny"), "roberta", depth=depth, positions=514)
         for depth in (12, 24)
     }
-    return made | {"out": tmp_path_factory.mktemp("out")}
+    out = tmp_path_factory.mktemp("out")
+    (out / "figures").mkdir()  # as the first rendered figure would
+    return made | {"out": out}
 
 
 @pytest.fixture
@@ -143,6 +153,23 @@ def test_the_rest_is_replayed_and_labelled_cpu(corpus, number, full_size, tmp_pa
         expected = pd.read_csv(path).assign(profile=label)
         written = pd.read_csv(tmp_path / "tables" / path.name)
         pd.testing.assert_frame_equal(written, expected, atol=1e-5)
+
+
+def test_notebook_09_compares_each_fold_at_the_last_epoch_that_both_runs_reached(run):
+    errors = {
+        "plain": [[0.5, 0.4, 0.9], [0.5, 0.6], [0.7]],
+        "augmentation": [[0.1, 0.3], [0.1, 0.4, 0.0], [0.1, 0.0]],
+    }
+    rows = [
+        (f"RoBERTa-large: {name}", fold, epoch, error)
+        for name, folds in errors.items()
+        for fold, curve in enumerate(folds)
+        for epoch, error in enumerate(curve, start=1)
+    ]
+    curves = pd.DataFrame(rows, columns=["recipe", "fold", "epoch", "held_out_mse"])
+    saved = run("09", ("full_size.curves()", "by_hand"), by_hand=curves)[0]["saved"]
+    expected = stats.ttest_1samp([0.1, 0.2, 0.6], 0).confidence_interval()
+    assert (saved.value, saved.low, saved.high) == pytest.approx((0.3, *expected))
 
 
 def test_notebook_03_widens_its_intervals_for_more_rows(run):
