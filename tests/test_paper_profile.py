@@ -6,7 +6,6 @@ from functools import cache
 
 import pandas as pd
 import pytest
-from matplotlib import pyplot as plt
 from scipy import stats
 from tiny import save_backbone
 
@@ -44,21 +43,13 @@ def load_backbone(name, revision=None):
     return backbones.load_backbone(name, revision) if revision else pickle.loads(pickled(name))
 
 
-@pytest.fixture(autouse=True)
-def unrendered(monkeypatch):
-    """Figures are still built. nbval's runs of the notebooks render them."""
-    monkeypatch.setattr(report.Report, "figure", lambda _, figure, *a, **k: plt.close(figure))
-
-
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     made = {
         depth: save_backbone(tmp_path_factory.mktemp("tiny"), "roberta", depth=depth, positions=514)
         for depth in (12, 24)
     }
-    out = tmp_path_factory.mktemp("out")
-    (out / "figures").mkdir()  # as the first rendered figure would
-    return made | {"out": out}
+    return made | {"out": tmp_path_factory.mktemp("out")}
 
 
 @pytest.fixture
