@@ -122,6 +122,14 @@ def test_it_finishes_with_some_rows_skipped(run, number, skip):
     assert "not run" in run(number, skip=[skip])[1]
 
 
+def test_a_readers_layers_are_drawn_but_are_no_rival_in_the_papers_claim(run):
+    train = "reduced = lab.reduced.cross_validate(small)"
+    added = 'small["7–10 average"] = replace(fpai, layers=(7, 8, 9, 10))'
+    names, _ = run("05", edit=(train, f"{added}\n{train}"), profile="quick")
+    assert "7–10 average" in names["ranking"].index
+    assert set(names["leads"]) == {"1–4 average", "11–12 max"}
+
+
 @pytest.mark.parametrize("number", ["03", "04", "05", "06", "07", "09", "10", "11", "12", "14"])
 def test_it_plans_only_the_papers_own_protocols_even_when_fresh(corpus, number, tmp_path):
     parameters = {"profile": "paper", "out": str(tmp_path), "fresh": True}
