@@ -24,6 +24,8 @@ DEV_ROWS = {  # a row's name in the docs: its table, and its row there
     "FPAI, fold ensemble": ("03_dev", "fold ensemble"),
     "ERNIE, fold ensemble": ("04_dev", "fold ensemble"),
     "FPAI, unreduced": ("03_dev", "FPAI, unreduced"),
+    "FPAI, ten full-size models": ("13_ten_models", "one model on dev"),
+    "FPAI, their ensemble": ("13_ten_models", "their ensemble on dev"),
     "ERNIE, unreduced": ("04_unreduced", "ERNIE, unreduced"),
     "FPAI, final system": ("11_dev", "FPAI"),
     "ERNIE, final system": ("11_dev", "ERNIE"),
@@ -94,7 +96,14 @@ def test_the_readmes_sentences_about_the_claims_are_the_recorded_ones():
     assert "The pairwise loss (E4) gains {ours:.3f},".format(**claims.loc["E4"]) in readme
     assert "Ten of the twenty findings" in readme
     assert (claims["protocol"].eq("reduced").sum(), len(claims)) == (10, 20)
-    assert ("is not finished" in readme) == table("13_ten_models")["score"].isna().any()
+
+
+def test_the_readme_has_the_direct_tests_scores():
+    held_out, one, ensemble = table("13_ten_models")["score"]
+    readme = text("README.md")
+    assert f"average {one:.3f} on dev, which meets the rule" in readme
+    assert abs(one - 0.800) < 0.010
+    assert f"score {held_out:.3f} out of fold, and their ensemble {ensemble:.3f} on dev" in readme
 
 
 def test_each_claim_is_judged_in_one_notebook():
