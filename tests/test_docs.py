@@ -94,8 +94,8 @@ def test_the_readmes_sentences_about_the_claims_are_the_recorded_ones():
     claims, readme = table("claims"), text("README.md")
     assert "The query (F1) gains {ours:.3f} here".format(**claims.loc["F1"]) in readme
     assert "The pairwise loss (E4) gains {ours:.3f},".format(**claims.loc["E4"]) in readme
-    assert "Ten of the twenty findings" in readme
-    assert (claims["protocol"].eq("reduced").sum(), len(claims)) == (10, 20)
+    assert "Nine of the twenty findings" in readme
+    assert (claims["protocol"].eq("reduced").sum(), len(claims)) == (9, 20)
 
 
 def test_the_readme_has_the_direct_tests_scores():
