@@ -178,5 +178,5 @@ def plot_claims(claims: pd.DataFrame) -> Figure:
     handles, labels = ax.get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=2, frameon=False)
     title = "The claims of FPAI (F) and ERNIE (E) for which we have an interval"
-    figure.suptitle(f"{title}\n* under the paper's own protocol" if len(published) else title)
+    figure.suptitle(f"{title}\n* at the paper's own settings" if len(published) else title)
     return figure
