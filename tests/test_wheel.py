@@ -99,6 +99,7 @@ def test_it_leaves_the_maintainers_tools_out(wheel):
 def test_it_does_not_fall_back_on_the_checkout(environment, tmp_path):
     root = run(
         environment / "bin/python",
+        "-E",  # the caller's PYTHONPATH is no part of the wheel
         "-c",
         "from emph_utils import paths; print(paths.ROOT)",
         cwd=tmp_path,
