@@ -147,6 +147,7 @@ class Report:
         *,
         paper: str | None = None,
         xlabel: str | None = None,
+        caption: str | None = None,
     ) -> None:
         """A `figure` of one `plot_intervals`. By default its axis is a score, or a change in it."""
         lines = sum(str(label).count("\n") + 1 for label in table.index)
@@ -154,7 +155,7 @@ class Report:
         xlabel = xlabel or ("change in score" if column == "difference" else column)
         xlabel += "" if paper else ", with 95% interval"  # or else the legend says so
         plot_intervals(ax, table, column, paper).set(title=title, xlabel=xlabel)
-        self.figure(figure, name)
+        self.figure(figure, name, caption)
 
     def sentence(
         self,

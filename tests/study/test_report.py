@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from emph_utils import paths
 from emph_utils.recipes import FPAI
@@ -118,13 +119,23 @@ def test_only_a_difference_in_score_can_be_negligible(tmp_path):
 @pytest.mark.parametrize(("column", "label"), [("difference", "change in score"), ("mean", "mean")])
 def test_a_figure_of_intervals_draws_its_column(tmp_path, monkeypatch, column, label):
     drawn = []
-    monkeypatch.setattr(Report, "figure", lambda _, figure, name: drawn.extend(figure.axes))
+    monkeypatch.setattr(Report, "figure", lambda _, figure, *rest: drawn.extend(figure.axes))
     table = pd.DataFrame({column: [0.2, nan], "low": [0.1, nan], "high": [0.4, nan]}, ["a", "b"])
     report(tmp_path, "03").intervals(table, "choices", "A title", column)
     (ax,) = drawn
     assert (ax.get_title(), ax.get_xlabel()) == ("A title", f"{label}, with 95% interval")
     assert [each.get_text() for each in ax.get_yticklabels()] == ["a", "b (not run)"]
     assert ax.collections[0].get_segments()[0][:, 0] == pytest.approx([0.1, 0.4])
+
+
+def test_a_figure_of_intervals_has_the_given_caption_or_else_the_profiles(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    monkeypatch.setattr("emph_utils.study.report.display", lambda _: None)
+    table = pd.DataFrame({"difference": [0.2], "low": [0.1], "high": [0.4]}, ["a"])
+    for caption, shown in [("full size", "full size"), (None, PROFILES["cpu"].caption)]:
+        report(tmp_path, "06").intervals(table, "rows", "A title", caption=caption)
+        assert [text.get_text() for text in drawn[-1].texts] == [shown]
 
 
 @pytest.mark.parametrize(
