@@ -182,7 +182,7 @@ def test_notebook_03_widens_its_intervals_for_more_rows(run):
 def test_notebook_14_takes_a_file_and_its_values_of_m_even_under_quick(run, tmp_path, monkeypatch):
     mine, drawn = load_sample().dev[:20], []
     write_submission(tmp_path / "mine.txt", mine, [sentence.gold for sentence in mine])
-    monkeypatch.setattr(report.Report, "figure", lambda _, figure, name: drawn.extend(figure.axes))
+    monkeypatch.setattr(report.Report, "figure", lambda _, figure, *rest: drawn.extend(figure.axes))
     options = {"train": str(tmp_path / "mine.txt"), "ms": "1,3", "out": str(tmp_path)}
     names, said = run("14", profile="quick", **options)
     assert set(names["table"]["texts"]) == {20}
