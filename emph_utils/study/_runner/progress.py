@@ -1,7 +1,7 @@
 """Progress bars and routine messages, for a terminal or a notebook."""
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -43,6 +43,18 @@ def progress_bar(runs: int) -> tqdm:
     """It counts in runs, and in shares of one."""
     total = runs * (1 + 1e-9)  # rounding must not pass the end
     return _bar(total=total, desc=f"Training {runs} run{'s' * (runs > 1)}")
+
+
+def follow_run(bar: tqdm, resumed: bool) -> Callable[[float], None]:
+    """An `on_progress` for the bar's next run. Work from before a restart does not set its pace."""
+    start = bar.n
+
+    def advance(share: float) -> None:
+        if resumed and bar.n == start:
+            bar.initial += share  # tqdm leaves this much out of its rate
+        bar.update(start + share - bar.n)
+
+    return advance
 
 
 def _bar(**options: Any) -> tqdm:

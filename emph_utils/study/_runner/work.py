@@ -12,7 +12,7 @@ from emph_utils.errors import BackboneUnavailableError, EmphError
 from emph_utils.study._functions import fingerprints
 from emph_utils.study._runner.cluster import Outcome, train_on_cluster
 from emph_utils.study._runner.estimates import Machine
-from emph_utils.study._runner.progress import notify, progress_bar
+from emph_utils.study._runner.progress import follow_run, notify, progress_bar
 from emph_utils.study.runs import Run
 from emph_utils.study.store import Store
 
@@ -59,6 +59,8 @@ def train_missing(
                     failures.append(f"Run {run.key} failed: {outcome}")
                 elif outcome:
                     store.finish(run, outcome, functions[run])
+                if outcome is None or isinstance(outcome, EmphError):
+                    bar.initial += done - bar.n  # what was not trained does not set the pace
                 bar.update(done - bar.n)
     for error in unavailable.values():
         print(error, file=sys.stderr)
@@ -81,17 +83,14 @@ def _here(todo: list[Run], store: Store, bar: tqdm) -> Iterator[tuple[Run, Outco
     from emph_utils.study._runner.execute import execute
 
     unavailable = set()
-    for done, run in enumerate(todo):
-
-        def advance(share: float, done: int = done) -> None:
-            bar.update(done + share - bar.n)
-
+    for run in todo:
         outcome: Outcome = None
         # Another process may have finished the run meanwhile.
         if run.recipe.backbone not in unavailable and store.find(run) is None:
             try:
                 teachers = list(map(store.load, run.teachers))
-                outcome = execute(run, teachers, advance, store.state_file(run))
+                state = store.state_file(run)
+                outcome = execute(run, teachers, follow_run(bar, state.exists()), state)
             except BackboneUnavailableError as error:
                 unavailable.add(run.recipe.backbone)
                 outcome = error
