@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from collections import Counter
 
 import pandas as pd
 import pytest
@@ -11,6 +12,10 @@ from emph_utils import Emphasizer, paths
 from emph_utils.cli import main
 from emph_utils.model.checkpoint import read_model
 from emph_utils.recipes import ADAPTER, Recipe
+from emph_utils.study._runner.notebook_files import find_notebooks, planned_runs
+from emph_utils.study.records import read_record
+from emph_utils.study.runs import runs_of
+from emph_utils.study.store import Store
 
 PAGES = [
     paths.ROOT / "README.md",
@@ -104,6 +109,28 @@ def test_the_readme_has_the_direct_tests_scores():
     assert f"average {one:.3f} on dev, which meets the rule" in readme
     assert abs(one - 0.800) < 0.010
     assert f"score {held_out:.3f} out of fold, and their ensemble {ensemble:.3f} on dev" in readme
+
+
+def test_the_counts_of_runs_that_are_not_run_are_what_the_records_lack(corpus, tmp_path):
+    (notebook,) = find_notebooks(["13"])
+    grids = planned_runs(notebook, {"profile": "cpu", "out": str(tmp_path)}).grids
+    store, page = Store(tmp_path, paths.RECORDED_RUNS), text("docs/results.md")
+
+    def lacked(*starts):
+        return len(store.missing(runs_of(*(g for name, g in grids if name.startswith(starts)))))
+
+    assert f"RoBERTa-large ({lacked('roberta-large, ')} of 24 runs)" in page
+    assert f"XLM-R-large (all {lacked('xlm-r-large, ')})" in page
+    assert f"`fpai-large` ({lacked('modernbert-large-by-word', 'fpai-large')} runs)" in page
+
+
+def test_the_counts_of_runs_from_the_gpu_are_the_records():
+    made = [read_record(path).provenance for path in paths.RECORDED_RUNS.glob("*.npz")]
+    commits = Counter(each["commit"][:7] for each in made if not each["device"].startswith("cpu"))
+    page = text("docs/results.md")
+    assert f"These {commits.total()} runs were trained on one NVIDIA H200" in page
+    assert f"{commits['945d666']} of these records name commit `945d666`" in page
+    assert f"`b7607b2`, which the other {commits['b7607b2']} name" in page
 
 
 def test_each_claim_is_judged_in_one_notebook():
