@@ -121,7 +121,7 @@ def test_the_counts_of_runs_that_are_not_run_are_what_the_records_lack(corpus, t
 
     assert f"RoBERTa-large ({lacked('roberta-large, ')} of 24 runs)" in page
     assert f"XLM-R-large (all {lacked('xlm-r-large, ')})" in page
-    assert f"`fpai-large` ({lacked('modernbert-large-by-word', 'fpai-large')} runs)" in page
+    assert f"`fpai-large` ({lacked('modernbert-large-by-word', 'fpai-large')} of 16 runs)" in page
 
 
 def test_the_counts_of_runs_from_the_gpu_are_the_records():
