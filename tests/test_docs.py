@@ -124,6 +124,16 @@ def test_the_counts_of_runs_that_are_not_run_are_what_the_records_lack(corpus, t
     assert f"`fpai-large` ({lacked('modernbert-large-by-word', 'fpai-large')} of 16 runs)" in page
 
 
+def test_the_count_of_fpai_runs_that_are_not_run_is_what_the_records_lack(corpus, tmp_path):
+    grids = [
+        grid
+        for notebook in find_notebooks(["03", "05", "06"])
+        for _, grid in planned_runs(notebook, {"profile": "paper", "out": str(tmp_path)}).grids
+    ]
+    lacked = Store(tmp_path, paths.RECORDED_RUNS).missing(runs_of(*grids))
+    assert f"on the ten pooled folds: {len(lacked)} runs" in text("docs/results.md")
+
+
 def test_the_counts_of_runs_from_the_gpu_are_the_records():
     made = [read_record(path).provenance for path in paths.RECORDED_RUNS.glob("*.npz")]
     commits = Counter(each["commit"][:7] for each in made if not each["device"].startswith("cpu"))
