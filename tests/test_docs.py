@@ -98,7 +98,11 @@ def test_the_readme_and_the_front_page_have_notebook_13s_headline():
 def test_the_readmes_sentences_about_the_claims_are_the_recorded_ones():
     claims, readme = table("claims"), text("README.md")
     assert "The query (F1) gains {ours:.3f} here".format(**claims.loc["F1"]) in readme
-    assert "The pairwise loss (E4) gains {ours:.3f},".format(**claims.loc["E4"]) in readme
+    assert "(E4) gains {ours:.3f} under the {protocol} ".format(**claims.loc["E4"]) in readme
+    full_size = table("09_table_4").loc["pairwise loss"]
+    gain = "{mean:+.3f} ({low:+.3f} to {high:+.3f})".format(**full_size).replace("-", "−")
+    assert f"on RoBERTa-large its gain is {gain}, which has room for both" in readme
+    assert full_size["low"] < full_size["paper's mean"] < claims.ours["E4"] < full_size["high"]
     assert "Nine of the twenty findings" in readme
     assert (claims["protocol"].eq("reduced").sum(), len(claims)) == (9, 20)
 
