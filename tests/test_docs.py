@@ -103,6 +103,9 @@ def test_the_readmes_sentences_about_the_claims_are_the_recorded_ones():
     gain = "{mean:+.3f} ({low:+.3f} to {high:+.3f})".format(**full_size).replace("-", "−")
     assert f"on RoBERTa-large its gain is {gain}, which has room for both" in readme
     assert full_size["low"] < full_size["paper's mean"] < claims.ours["E4"] < full_size["high"]
+    assert "only the pairwise loss has run at its paper's settings, on one encoder" in readme
+    recorded = table("09_table_4_scores")["score"].dropna().index
+    assert [row for row in recorded if ": plain" not in row] == ["RoBERTa-large: pairwise loss"]
     assert "Nine of the twenty findings" in readme
     assert (claims["protocol"].eq("reduced").sum(), len(claims)) == (9, 20)
 
@@ -123,8 +126,8 @@ def test_the_counts_of_runs_that_are_not_run_are_what_the_records_lack(corpus, t
     def lacked(*starts):
         return len(store.missing(runs_of(*(g for name, g in grids if name.startswith(starts)))))
 
-    assert f"RoBERTa-large ({lacked('roberta-large, ')} of 24 runs)" in page
-    assert f"XLM-R-large (all {lacked('xlm-r-large, ')})" in page
+    assert f"RoBERTa-large ({lacked('roberta-large, ')} runs)" in page
+    assert f"XLM-R-large ({lacked('xlm-r-large, ')} runs)" in page
     assert f"`fpai-large` ({lacked('modernbert-large-by-word', 'fpai-large')} of 16 runs)" in page
 
 
