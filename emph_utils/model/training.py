@@ -56,6 +56,7 @@ class Training:
     held_out_predictions: list[list[NDArray[np.float32]]] = field(default_factory=list)
     best_tensors: dict[str, Tensor] | None = None  # on request, unless the last epoch is the best
     tokens: int = 0
+    graphed: bool = False  # whether CUDA graphs ran the encoder
     resumed_seconds: tuple[float, float] = (0.0, 0.0)  # clock and processor, before a resume
 
     @property
@@ -261,6 +262,7 @@ def train(
         if _graphs.wanted(device):
             batches = (each[n : n + recipe.batch_size] for each in epochs for n in starts)
             graphs.enter_context(_graphs.graphed(network, [[e for e, _ in b] for b in batches]))
+            training.graphed = network.replay is not None
         # Dropout's stream must not depend on how many weights were drawn, or on a capture.
         torch.manual_seed(seed + 2**31)
         if state_file:

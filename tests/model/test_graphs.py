@@ -16,6 +16,8 @@ from emph_utils.model import _graphs, _kernels, training
 from emph_utils.model.network import Network
 from emph_utils.model.training import train
 from emph_utils.recipes import Recipe
+from emph_utils.study._runner.execute import execute
+from emph_utils.study.runs import Run
 from tools import check_gpu
 
 SENTENCES, HELD_OUT = planted(27), planted(4, seed=1)  # the last batch is short
@@ -149,6 +151,11 @@ def test_what_cannot_be_captured_stays_eager(graphs, recipe, tiny_backbone, monk
     monkeypatch.setattr(_graphs, "_MOST_TOKENS", 16)
     train(recipe, SENTENCES[:8])
     assert not graphs
+
+
+def test_a_record_says_whether_they_ran(graphs, recipe):
+    runs = [Run(replace(recipe, tuned_layers=n), tuple(SENTENCES[:2])) for n in (1, 0)]
+    assert [execute(run).provenance["cuda_graphs"] for run in runs] == [True, False]
 
 
 def test_a_failed_capture_stops_with_a_message(graphs, recipe, monkeypatch):

@@ -78,6 +78,7 @@ def execute(
         "backbone_revision": network.revision,
         "weights": getattr(network.encoder.config, "altered", "unaltered"),
         "device": describe(network.device),
+        "cuda_graphs": training.graphed,
         "seconds": round(training.resumed_seconds[0] + time.perf_counter() - started, 1),
         "processor_seconds": round(
             training.resumed_seconds[1] + time.process_time() - started_cpu, 1
