@@ -28,8 +28,8 @@ _MOST_TOKENS = 3072  # above this, an embedding's gradient waits for the GPU and
 
 
 def wanted(device: torch.device) -> bool:
-    """Whether graphs are switched on. They have yet to pass `make check-gpu` on a real GPU."""
-    return device.type == "cuda" and os.environ.get("EMPH_CUDA_GRAPHS") == "1"
+    """On CUDA they are, unless EMPH_CUDA_GRAPHS is 0."""
+    return device.type == "cuda" and os.environ.get("EMPH_CUDA_GRAPHS") != "0"
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def graphed(network: Network, batches: Batches) -> Iterator[None]:
             if is_out_of_memory(error):
                 raise
             # A failed capture can leave the random generator stuck, so an eager run is not safe.
-            advice = "Start again without EMPH_CUDA_GRAPHS"
+            advice = "Start again with EMPH_CUDA_GRAPHS=0"
             raise EmphError(f"A CUDA graph could not be captured: {error}. {advice}.") from error
         graphs.callback(setattr, network, "replay", None)
         yield

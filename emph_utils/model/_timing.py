@@ -6,18 +6,20 @@ from functools import cache
 
 import torch
 
+from emph_utils.model import _graphs
 from emph_utils.model._device import pick_device
 
 _SIDE = 768
 _SHARE_OF_BEST = 0.6  # a step's products are small, and are not all of its work
-_LAUNCH_SECONDS = 0.01  # on a GPU, a tuned layer's step takes this at any width
+# On a GPU, a tuned layer's step takes about this at any width: in a CUDA graph, and without one.
+_REPLAY_SECONDS, _LAUNCH_SECONDS = 0.0007, 0.01
 
 
 def device_pace(precision: str) -> tuple[float, float]:
     """The seconds for one multiplication or addition, and the least for a layer's step."""
     device = pick_device()
     if device.type != "cpu":
-        return 0.0, _LAUNCH_SECONDS
+        return 0.0, _REPLAY_SECONDS if _graphs.wanted(device) else _LAUNCH_SECONDS
     return _product_seconds(precision) / (2 * _SIDE**3 * _SHARE_OF_BEST), 0.0
 
 

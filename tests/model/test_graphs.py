@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from emph_utils.errors import EmphError
-from emph_utils.model import _graphs, _kernels, training
+from emph_utils.model import _graphs, _kernels, _timing, training
 from emph_utils.model.network import Network
 from emph_utils.model.training import train
 from emph_utils.recipes import Recipe
@@ -63,7 +63,7 @@ class Recording(TorchDispatchMode):
 
 @pytest.fixture
 def graphs(monkeypatch):
-    """Switches graphs on, and lists those that are made."""
+    """Decides on graphs as CUDA would, and lists those that are made."""
     made = []
 
     @contextmanager
@@ -73,7 +73,7 @@ def graphs(monkeypatch):
             yield
 
     monkeypatch.setenv("EMPH_DEVICE", "cpu")
-    monkeypatch.setenv("EMPH_CUDA_GRAPHS", "1")
+    monkeypatch.delenv("EMPH_CUDA_GRAPHS", raising=False)
     on_cuda = _graphs.wanted
     monkeypatch.setattr(_graphs, "wanted", lambda _: on_cuda(torch.device("cuda")))
     monkeypatch.setattr(_graphs, "_stream", Mock())
@@ -106,7 +106,7 @@ def test_it_trains_as_the_eager_step_does(
     backbone = save_backbone(tmp_path, architecture, dropout=0)
     recipe = replace(BASE, backbone=backbone, dropout=0, **change)
     replayed = train(recipe, SENTENCES, HELD_OUT, precision=precision)
-    monkeypatch.delenv("EMPH_CUDA_GRAPHS")
+    monkeypatch.setenv("EMPH_CUDA_GRAPHS", "0")
     eager = train(recipe, SENTENCES, HELD_OUT, precision=precision)
     assert [graph.replays for graph in graphs] == [8, 8]
     rounding = 1e-5 if precision == "float32" else 2e-3  # a weight moves by up to 8e-3
@@ -160,9 +160,17 @@ def test_a_record_says_whether_they_ran(graphs, recipe):
 
 def test_a_failed_capture_stops_with_a_message(graphs, recipe, monkeypatch):
     monkeypatch.setattr(_kernels, "dropout", lambda x, p: x + x.sum().item())
-    with pytest.raises(EmphError, match=r"not permitted.*without EMPH_CUDA_GRAPHS"):
+    with pytest.raises(EmphError, match=r"not permitted.*with EMPH_CUDA_GRAPHS=0"):
         train(recipe, SENTENCES)
     assert [graph.calls for graph in graphs] == [None]
+
+
+def test_a_plan_expects_a_shorter_step_with_them(monkeypatch):
+    monkeypatch.setattr(_timing, "pick_device", lambda: torch.device("cuda"))
+    monkeypatch.delenv("EMPH_CUDA_GRAPHS", raising=False)
+    _, replayed = _timing.device_pace("bfloat16")
+    monkeypatch.setenv("EMPH_CUDA_GRAPHS", "0")
+    assert 0 < replayed < _timing.device_pace("bfloat16")[1]
 
 
 def test_a_cpu_never_uses_them(monkeypatch):

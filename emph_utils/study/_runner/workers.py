@@ -14,8 +14,9 @@ from distributed import Client, LocalCluster, WorkerPlugin
 from emph_utils.study._runner.estimates import backbone_size, visible_gpus
 from emph_utils.study.runs import Run
 
-# A process's context and batches, and then each weight with its gradient, moments and casts.
-_BYTES_A_PROCESS, _BYTES_A_WEIGHT = 1.5e9, 20
+# A process's context and batches, and then each weight with its gradient, moments, casts and
+# share of the CUDA graphs' memory.
+_BYTES_A_PROCESS, _BYTES_A_WEIGHT = 2.5e9, 28
 
 
 def default_workers(runs: Sequence[Run]) -> int:

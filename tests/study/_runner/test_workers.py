@@ -25,16 +25,17 @@ class Sum(torch.nn.Linear):
     def forward(self, vectors, mask, words):
         return super().forward(vectors.sum(2))[..., 0]
 """
-SIZES = {"base": (768, 12), "large": (1024, 24)}  # about 3.2 and 7.5 GB in training
+SIZES = {"base": (768, 12), "large": (1024, 24)}  # runs have reserved up to 4.2 and 10.3 GB
 
 
 @pytest.mark.parametrize(
     ("free", "cores", "backbones", "expected"),
     [
         ([], 16, ["base"], 1),
-        ([80], 16, ["base"], 16),
-        ([80], 16, ["base", "large"], 10),
-        ([16, 24], 16, ["large"], 4),
+        ([80], 12, ["base"], 12),
+        ([16], 16, ["base"], 3),
+        ([80], 16, ["base", "large"], 7),
+        ([24, 40], 16, ["large"], 4),
         ([4], 16, ["large"], 1),
     ],
 )
