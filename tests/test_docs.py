@@ -82,7 +82,8 @@ def test_the_rules_word_each_claim_as_it_is_recorded():
 
 
 def test_the_readme_has_the_published_protocols_scores():
-    for name, row in table("13_scores").iterrows():
+    ensembles = table("13_ensembles").loc[["ernie-final", "large-ensemble"]]
+    for name, row in pd.concat([table("13_scores"), ensembles]).iterrows():
         ours = "{score:.3f} ({low:.3f} to {high:.3f})".format(**row)
         cells = [f"{row[name]:.3f}" for name in ("paper", "score", "best epoch", "reduced")]
         cells[1] = "not run" if pd.isna(row["score"]) else ours
@@ -98,16 +99,20 @@ def test_the_readme_and_the_front_page_have_notebook_13s_headline():
 def test_the_readmes_sentences_about_the_claims_are_the_recorded_ones():
     claims, readme = table("claims"), text("README.md")
     assert "The query (F1) gains {ours:.3f} here".format(**claims.loc["F1"]) in readme
-    assert "(E4) gains {ours:.3f} under the {protocol} ".format(**claims.loc["E4"]) in readme
-    full_size = table("09_table_4").loc["pairwise loss"]
-    gain = "{mean:+.3f} ({low:+.3f} to {high:+.3f})".format(**full_size).replace("-", "−")
-    assert f"on RoBERTa-large its gain is {gain}, which has room for both" in readme
-    assert full_size["low"] < full_size["paper's mean"] < claims.ours["E4"] < full_size["high"]
-    assert "only the pairwise loss has run at its paper's settings, on one encoder" in readme
-    recorded = table("09_table_4_scores")["score"].dropna().index
-    assert [row for row in recorded if ": plain" not in row] == ["RoBERTa-large: pairwise loss"]
-    assert "Nine of the twenty findings" in readme
-    assert (claims["protocol"].eq("reduced").sum(), len(claims)) == (9, 20)
+    assert "three strategies (E3 to E5) loses about 0.003, and each interval has room" in readme
+    for _, row in table("09_table_4").iterrows():
+        assert round(row["mean"], 3) == -0.003
+        assert row["low"] < row["paper's mean"] < row["high"] and row["high"] > 0
+    assert "Both miss our aim of 0.800" in readme
+    assert table("13_ensembles")["score"].max() < 0.800
+    assert "Three of the twenty findings" in readme
+    assert (claims["protocol"].eq("reduced").sum(), len(claims)) == (3, 20)
+
+
+def test_the_rules_name_the_protocol_that_each_claim_rests_on():
+    rules = rows("docs/statistics.md")
+    for number, protocol in table("claims")["protocol"].items():
+        assert rules[number][-1].isdigit() == (protocol == "reduced"), number
 
 
 def test_the_readme_has_the_direct_tests_scores():
@@ -118,17 +123,11 @@ def test_the_readme_has_the_direct_tests_scores():
     assert f"score {held_out:.3f} out of fold, and their ensemble {ensemble:.3f} on dev" in readme
 
 
-def test_the_counts_of_runs_that_are_not_run_are_what_the_records_lack(corpus, tmp_path):
+def test_notebook_13_lacks_no_run(corpus, tmp_path):
     (notebook,) = find_notebooks(["13"])
     grids = planned_runs(notebook, {"profile": "cpu", "out": str(tmp_path)}).grids
-    store, page = Store(tmp_path, paths.RECORDED_RUNS), text("docs/results.md")
-
-    def lacked(*starts):
-        return len(store.missing(runs_of(*(g for name, g in grids if name.startswith(starts)))))
-
-    assert f"RoBERTa-large ({lacked('roberta-large, ')} runs)" in page
-    assert f"XLM-R-large ({lacked('xlm-r-large, ')} runs)" in page
-    assert f"`fpai-large` ({lacked('modernbert-large-by-word', 'fpai-large')} of 16 runs)" in page
+    assert "fpai-large" in dict(grids)
+    assert not Store(tmp_path, paths.RECORDED_RUNS).missing(runs_of(*(grid for _, grid in grids)))
 
 
 def test_the_count_of_fpai_runs_that_are_not_run_is_what_the_records_lack(corpus, tmp_path):
@@ -143,9 +142,12 @@ def test_the_count_of_fpai_runs_that_are_not_run_is_what_the_records_lack(corpus
 
 def test_the_counts_of_runs_from_the_gpu_are_the_records():
     made = [read_record(path).provenance for path in paths.RECORDED_RUNS.glob("*.npz")]
-    commits = Counter(each["commit"][:7] for each in made if not each["device"].startswith("cpu"))
-    page = text("docs/results.md")
-    assert f"These {commits.total()} runs were trained on one NVIDIA H200" in page
+    made = [each for each in made if not each["device"].startswith("cpu")]
+    cards = Counter(each["device"] for each in made)
+    commits, page = Counter(each["commit"][:7] for each in made), text("docs/results.md")
+    for card, count in cards.items():
+        assert f"{count} runs were trained on one {' '.join(card.split()[:2])}" in page
+    assert commits["571919f"] == cards["NVIDIA H100 80GB HBM3"]
     assert f"{commits['945d666']} of these records name commit `945d666`" in page
     assert f"`b7607b2`, which the other {commits['b7607b2']} name" in page
 
