@@ -130,6 +130,24 @@ def test_notebook_13_lacks_no_run(corpus, tmp_path):
     assert not Store(tmp_path, paths.RECORDED_RUNS).missing(runs_of(*(grid for _, grid in grids)))
 
 
+def test_the_rows_that_are_compared_ran_where_the_docs_say(corpus, tmp_path):
+    store, cards = Store(tmp_path, paths.RECORDED_RUNS), {}
+    for notebook in find_notebooks(["05", "13"]):
+        grids = planned_runs(notebook, {"profile": "paper", "out": str(tmp_path)}).grids
+        for name, grid in grids:
+            pooled = [run for run in runs_of(grid) if "dev" not in run.splits]
+            made = [found.provenance["device"] for found in map(store.find, pooled) if found]
+            if made:
+                cards[name] = Counter(re.search(r"cpu|H\d00", each)[0] for each in made)
+    on_a_cpu = {name: each["cpu"] for name, each in cards.items() if each["cpu"]}
+    twelve = {"roberta-large, pairwise loss": 8, "modernbert-large-by-word": 3, "1–4 concat": 1}
+    assert on_a_cpu == twelve
+    assert "Twelve folds of these rows were trained on a CPU" in text("docs/results.md")
+    assert all(set(cards[name]) == {"H200"} for name in ("fpai", "roberta-large", "xlm-r-large"))
+    strategies = [each for name, each in cards.items() if "-large, " in name]
+    assert len(strategies) == 6 and not any(each["H200"] for each in strategies)
+
+
 def test_the_count_of_fpai_runs_that_are_not_run_is_what_the_records_lack(corpus, tmp_path):
     grids = [
         grid

@@ -112,6 +112,7 @@ def test_it_runs_and_scores_no_pooled_model_on_dev(run, number, trained, folders
         ("05", "concat"),
         ("06", "definition"),
         ("07", "leaks"),
+        ("09", "xxlarge"),
         ("09", "lexical"),
         ("09", "xlm"),
         ("11", "xlm"),

@@ -253,7 +253,7 @@ def train(
     held_out_examples = [make_example(network, sentence) for sentence in held_out]
     training = Training(network)
     device = pick_device()
-    with _explaining_memory(recipe), repeatable(device), ExitStack() as graphs:
+    with _explaining_memory(recipe, device), repeatable(device), ExitStack() as graphs:
         network.to(device)
         optimizer = make_optimizer(network)
         starts = range(0, len(sentences), recipe.batch_size)
@@ -300,14 +300,15 @@ def train(
 
 
 @contextmanager
-def _explaining_memory(recipe: Recipe) -> Iterator[None]:
+def _explaining_memory(recipe: Recipe, device: torch.device) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise
+        hint = " EMPH_CUDA_GRAPHS=0 may also help." if _graphs.wanted(device) else ""
         raise OutOfMemoryError(
             f"Out of memory while training {recipe.backbone}. "
             f"Lower the recipe's batch_size (now {recipe.batch_size}) "
-            "or tuned_layers, or choose a smaller backbone."
+            f"or tuned_layers, or choose a smaller backbone.{hint}"
         ) from error

@@ -165,6 +165,15 @@ def test_a_failed_capture_stops_with_a_message(graphs, recipe, monkeypatch):
     assert [graph.calls for graph in graphs] == [None]
 
 
+@pytest.mark.parametrize("setting", ["1", "0"])
+def test_running_out_of_memory_names_them_if_they_are_on(graphs, recipe, monkeypatch, setting):
+    monkeypatch.setenv("EMPH_CUDA_GRAPHS", setting)
+    monkeypatch.setattr(training, "step", Mock(side_effect=torch.OutOfMemoryError()))
+    with pytest.raises(EmphError, match="Out of memory") as caught:
+        train(recipe, SENTENCES)
+    assert ("EMPH_CUDA_GRAPHS=0" in str(caught.value)) == (setting == "1")
+
+
 def test_a_plan_expects_a_shorter_step_with_them(monkeypatch):
     monkeypatch.setattr(_timing, "pick_device", lambda: torch.device("cuda"))
     monkeypatch.delenv("EMPH_CUDA_GRAPHS", raising=False)

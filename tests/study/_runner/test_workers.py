@@ -32,9 +32,11 @@ SIZES = {"base": (768, 12), "large": (1024, 24)}  # runs have reserved up to 4.2
     ("free", "cores", "backbones", "expected"),
     [
         ([], 16, ["base"], 1),
+        ([80], 16, ["base"], 16),
         ([80], 12, ["base"], 12),
         ([16], 16, ["base"], 3),
         ([80], 16, ["base", "large"], 7),
+        ([16, 24], 16, ["large"], 2),
         ([24, 40], 16, ["large"], 4),
         ([4], 16, ["large"], 1),
     ],
